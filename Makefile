@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate --universal --python-version 3.11
+
+.PHONY: install demo test test-slow lint lock
+
+install: .venv/installed
+
+.venv/installed: requirements.lock pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode -r requirements.lock -e .
+	touch $@
+
+demo: install
+	$(BIN)/python examples/demo.py out/demo
+
+test: install
+	$(BIN)/pytest -n auto --dist loadfile
+
+test-slow: install
+	$(BIN)/pytest -m slow
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lock:
+	$(COMPILE) --extra dev pyproject.toml -o requirements.lock

@@ -1,0 +1,1 @@
+"""Flags to settings, and errors to exit statuses."""

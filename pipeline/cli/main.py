@@ -1,0 +1,59 @@
+"""The `shardmill` command."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from pipeline import __version__
+from pipeline.errors import Failure
+
+COMMANDS = (
+    "preprocess",
+    "train",
+    "inspect",
+    "verify",
+    "versions",
+    "predict",
+    "serve",
+    "deploy",
+    "refresh",
+    "schedule",
+    "build-images",
+)
+
+
+class _Commands(click.Group):
+    """Each command is the `command` of the module that has its name, imported when it is used."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in COMMANDS:
+            return None
+        return importlib.import_module(f"pipeline.cli.{name.replace('-', '_')}").command
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+        "token_normalize_func": lambda flag: flag.replace("_", "-"),
+    },
+)
+@click.version_option(__version__)
+def shardmill() -> None:
+    """Raw images or JSON dumps to sharded TFRecords to a trained model."""
+
+
+def main() -> None:
+    # In the processes that we start, the user's own pipeline.py or trainer/ must not hide ours.
+    os.environ["PYTHONSAFEPATH"] = "1"
+    try:
+        shardmill(prog_name="shardmill")
+    except (Failure, OSError) as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(error.exit_status if isinstance(error, Failure) else 1)

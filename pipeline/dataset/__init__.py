@@ -1,0 +1,1 @@
+"""What a dataset is: its manifest, its shards and where they are stored."""

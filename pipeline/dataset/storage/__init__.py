@@ -1,0 +1,122 @@
+"""All of our own I/O, for local and gs:// paths alike. `Backend` documents each operation."""
+
+import functools
+import os
+import posixpath
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import BinaryIO, TypeVar
+
+from pipeline.dataset.storage.backend import Backend, Entry
+from pipeline.dataset.storage.local import Local
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CHUNK_BYTES = 8 << 20
+"""Large enough to hide a request's latency, small enough to hold several in memory."""
+
+join = posixpath.join
+_LOCAL = Local()
+
+
+def is_remote(path: str) -> bool:
+    return path.startswith("gs://")
+
+
+def absolute(path: str) -> str:
+    """The spelling of a path that means the same in any process, with no slash at its end."""
+    return path.rstrip("/") if is_remote(path) else os.path.abspath(os.path.expanduser(path))
+
+
+@functools.cache
+def _cloud() -> Backend:
+    from pipeline.dataset.storage.gcs import CloudStorage  # Local runs skip the slow import.
+
+    return CloudStorage()
+
+
+def backend(path: str) -> Backend:
+    return _cloud() if is_remote(path) else _LOCAL
+
+
+def stat(path: str) -> Entry | None:
+    return backend(path).stat(path)
+
+
+def children(folder: str) -> list[str]:
+    return backend(folder).children(folder)
+
+
+def is_folder(path: str) -> bool:
+    return backend(path).is_folder(path)
+
+
+def walk(folder: str) -> list[Entry]:
+    return sorted(backend(folder).walk(folder), key=lambda entry: entry.path)
+
+
+def read(path: str, start: int = 0, end: int | None = None, *, stamp: str | None = None) -> bytes:
+    return backend(path).read(path, start, end, stamp)
+
+
+def stream(path: str, chunk_bytes: int = CHUNK_BYTES) -> Iterator[bytes]:
+    """One version of the file, in chunks."""
+    entry = stat(path)
+    if entry is None:
+        raise FileNotFoundError(2, "No such file", path)
+    for start in range(0, entry.size, chunk_bytes):
+        yield read(path, start, min(start + chunk_bytes, entry.size), stamp=entry.stamp)
+
+
+def create(path: str, *, durable: bool = True) -> AbstractContextManager[BinaryIO]:
+    """Scratch files need not be `durable`, that is, survive a power cut."""
+    return backend(path).create(path, durable)
+
+
+def write(path: str, data: bytes, *, durable: bool = True) -> None:
+    with create(path, durable=durable) as file:
+        file.write(data)
+
+
+def swap(path: str, data: bytes, stamp: str | None) -> None:
+    backend(path).swap(path, data, stamp)
+
+
+def delete(path: str) -> None:
+    backend(path).delete(path)
+
+
+def delete_tree(folder: str) -> None:
+    backend(folder).delete_tree(folder)
+
+
+def copy_tree(source: str, target: str) -> None:
+    source = absolute(source)
+    for entry in walk(source):
+        with create(target + entry.path.removeprefix(source)) as file:
+            file.writelines(stream(entry.path))
+
+
+def overlap(fetch: Callable[[T], R], items: Iterable[T], *, near: str) -> Iterator[R]:
+    """`map(fetch, items)`, with as many calls running ahead as suits the storage of path `near`."""
+    width = backend(near).reads_in_flight
+    with ThreadPoolExecutor(width) as pool:
+        ahead: deque[Future[R]] = deque()
+        for item in items:
+            ahead.append(pool.submit(fetch, item))
+            if len(ahead) > width:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+
+
+def for_tensorflow(path: str) -> str:
+    """The path to give TensorFlow, which opens gs:// by itself and knows of no emulator.
+
+    With an emulator, SHARDMILL_EMULATOR_FOLDER names the folder that holds its buckets.
+    """
+    folder = os.environ.get("SHARDMILL_EMULATOR_FOLDER")
+    return join(folder, path.removeprefix("gs://")) if folder and is_remote(path) else path

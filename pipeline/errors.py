@@ -1,0 +1,35 @@
+"""Failures that we expect. Each message gives the value at fault, the likely cause and the fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Failure(Exception):
+    """The run cannot go on. Commands print the message, without a traceback."""
+
+    exit_status = 1
+
+
+class BadSettings(Failure):
+    """The flags or the config file are wrong."""
+
+    exit_status = 2
+
+
+class FileFault(Failure):
+    """A whole file is truncated, corrupt, unreadable, or was replaced during the run."""
+
+
+class Conflict(Failure):
+    """Someone else replaced a file between our reading it and our writing it."""
+
+
+class BadRecord(Exception):
+    """One record cannot be used. The message is the reason in its reject line."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence, led by a space, that offers the known names nearest to a mistyped one."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    near = difflib.get_close_matches(name.casefold(), by_folded)
+    return f" Did you mean {' or '.join(repr(by_folded[n]) for n in near)}?" if near else ""

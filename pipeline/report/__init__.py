@@ -1,0 +1,1 @@
+"""Statistics about a dataset, and the pages that show them."""

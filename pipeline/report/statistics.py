@@ -1,0 +1,22 @@
+"""What the values of each feature are like. Each shard is measured as it is written."""
+
+import msgspec
+
+
+class FeatureStatistics(msgspec.Struct):
+    num_present: int = 0
+    """Records with a value."""
+    num_values: int = 0
+    min_length: int = 0
+    """The fewest values in a record that has any."""
+    max_length: int = 0
+    minimum: float | None = None
+    """Of numbers, their value; of text and images, their size in bytes."""
+    maximum: float | None = None
+    total: float = 0
+    sample: list[int | float | str] = []
+    """A uniform sample of the values, with text cut short. Images have none."""
+
+
+Statistics = dict[str, FeatureStatistics]
+FILE_NAME = "statistics.json"

@@ -1,0 +1,1 @@
+"""The Beam graph, and the plain functions that its steps call."""

@@ -1,0 +1,1 @@
+"""What runs inside a training or serving container."""
