@@ -7,6 +7,8 @@ from hypothesis import settings
 os.environ["NO_GCE_CHECK"] = "true"  # Google's libraries must not probe the metadata host.
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
+pytest_plugins = ["tests.fakes.fixtures"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
