@@ -1,0 +1,126 @@
+"""Decodes every format but the usual JPEG, in any colour mode, to 8-bit RGB over white."""
+
+import functools
+import io
+import warnings
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from pipeline.errors import BadRecord
+from pipeline.inputs import image_limits
+from pipeline.inputs.jpeg_segments import ORIENTATION_TAG
+
+# Pillow knows more, but some of those run other programs, and none is a photo.
+_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
+_COPIED = ("HEIF", "AVIF", "WEBP", "JPEG2000")
+_LOSSY = ("JPEG", "MPO", "HEIF", "AVIF", "JPEG2000")
+_STRIP_PIXELS = 4_000_000
+
+Image.MAX_IMAGE_PIXELS = None  # Ours are checked instead, before any pixel is decoded.
+
+
+@dataclass(frozen=True)
+class Decoded:
+    pixels: np.ndarray
+    """Perhaps smaller than the image, but with plenty of detail for the size that was asked."""
+    width: int
+    height: int
+    orientation: int
+    is_lossless: bool
+
+
+def decode(data: bytes, size: int) -> Decoded:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return _decode(data, size)
+    except (BadRecord, MemoryError):
+        raise
+    except UnidentifiedImageError:
+        raise BadRecord(_why_unknown(data)) from None
+    except Exception as error:  # Decoders raise all sorts, and nothing here does I/O.
+        raise BadRecord(f"damaged image: {error}".strip()) from None
+
+
+def _decode(data: bytes, size: int) -> Decoded:
+    image = _open(data)
+    limit = image_limits.MAX_PIXELS_COPIED if image.format in _COPIED else image_limits.MAX_PIXELS
+    image_limits.check_pixels(*image.size, limit)
+    if image.format == "PNG":
+        image.verify()  # Decoding alone skips the checksums of the pixel data.
+        image = _open(data)
+    image.load()
+    is_lossy = image.format in _LOSSY or (image.format == "WEBP" and b"VP8L" not in data[:1024])
+    # Converting and reducing by strips keeps a huge picture in memory only once.
+    factor = max(1, min(image.size) // (4 * size)) if size else 1
+    rows = factor * max(1, _STRIP_PIXELS // (image.width * factor))
+    white = _white_level(image)
+    strips = [
+        _to_rgb(image.crop((0, top, image.width, min(top + rows, image.height))), white).reduce(
+            factor
+        )
+        for top in range(0, image.height, rows)
+    ]
+    return Decoded(
+        np.concatenate([np.asarray(strip) for strip in strips]),
+        *image.size,
+        _orientation(image),
+        not is_lossy,
+    )
+
+
+def _open(data: bytes) -> Image.Image:
+    formats = (*_FORMATS, _heif()) if data[4:8] == b"ftyp" else _FORMATS
+    return Image.open(io.BytesIO(data), formats=formats)
+
+
+@functools.cache
+def _heif() -> str:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, decode_threads=1)
+    return "HEIF"
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ORIENTATION_TAG, 1))
+    except Exception:  # Viewers show a picture with broken EXIF data as it is stored.
+        return 1
+
+
+def _white_level(image: Image.Image) -> float | None:
+    """The value of white in a grey image of more than 8 bits, which Pillow would only clip."""
+    if image.mode.startswith("I;16"):
+        return 65535
+    if image.mode not in ("I", "F"):
+        return None
+    low, high = cast(tuple[float, float], image.getextrema())
+    white = 1 if image.mode == "F" else 65535
+    if not 0 <= low <= high <= white:
+        raise BadRecord(f"unsupported image: its values run from {low} to {high}, not 0 to {white}")
+    return white
+
+
+def _to_rgb(image: Image.Image, white: float | None) -> Image.Image:
+    if white:
+        values = np.asarray(image)
+        grey = np.rint(values * (255 / white)).astype(np.uint8)
+        grey[values == image.info.get("transparency", -1)] = 255
+        image = Image.fromarray(grey)
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    image = image.convert("RGBA")
+    page = Image.new("RGB", image.size, "white")
+    page.paste(image, mask=image)
+    return page
+
+
+def _why_unknown(data: bytes) -> str:
+    if data.lstrip().startswith(b"<"):
+        return "not an image: it is HTML or XML, perhaps a saved error page"
+    if data.startswith(b"version https://git-lfs"):
+        return "not an image: it is a Git LFS pointer; run `git lfs pull`"
+    return f"not an image in a format that we read, or its header is damaged: starts {data[:12]!r}"

@@ -1,0 +1,172 @@
+"""A CSV of image paths and labels, as people and spreadsheets write it."""
+
+import ast
+import csv
+import gzip
+import io
+import itertools
+import json
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+from pipeline.dataset import storage
+from pipeline.dataset.storage import Entry
+from pipeline.errors import Failure
+from pipeline.inputs import csv_columns, file_kinds, split_names
+from pipeline.inputs.csv_columns import SAMPLE_ROWS, Row
+from pipeline.inputs.files import InputFile
+
+_WORTH_LISTING = 8
+"""With this many images in one gs:// folder, listing it beats asking for each."""
+
+
+def read(table: InputFile, label: str | None, key: str | None) -> list[InputFile]:
+    """One entry for each row. An image that does not exist has an empty stamp."""
+    folder = posixpath.dirname(table.path)
+    rows = _rows(table)
+
+    def existing(cell: str) -> str | None:
+        path = _resolve(folder, cell)
+        return path if cell and storage.stat(path) else None
+
+    columns, rows = csv_columns.find(table.path, rows, label, key, existing)
+    paths = [
+        _resolve(folder, row[columns.path] or f"{table.name} (line {row.line} has no path)")
+        for row in rows
+    ]
+    entries = _stat_all(paths)
+    if not any(entries.values()):
+        raise Failure(
+            f"None of the images in {table.path} exists: line {rows[0].line} has "
+            f"{rows[0][columns.path]!r}. Paths must be absolute, gs://, or relative to {folder}."
+        )
+    cells = [[cell for cell in columns.labels(row) if cell] for row in rows]
+    labels_in = _label_parser(table.path, {cell for row in cells for cell in row})
+    files = []
+    for row, path, own in zip(rows, paths, cells, strict=True):
+        entry = entries.get(path) or Entry(path, 0, "")
+        files.append(
+            InputFile(
+                path,
+                entry.size,
+                entry.stamp,
+                path.removeprefix(storage.join(folder, "")),
+                _split(table, row, columns.split),
+                tuple(dict.fromkeys(name for cell in own for name in labels_in(cell) if name)),
+                None if columns.key is None else row[columns.key] or None,
+            )
+        )
+    return files
+
+
+def _rows(table: InputFile) -> list[Row]:
+    data = storage.read(table.path, stamp=table.stamp)
+    try:
+        if data.startswith(b"\x1f\x8b"):  # As stored with `Content-Encoding: gzip`.
+            data = gzip.decompress(data)
+        text = data.decode(json.detect_encoding(data))
+        if "\0" in text:
+            raise ValueError("it has a zero byte")
+    except (ValueError, EOFError, gzip.BadGzipFile) as error:
+        raise Failure(
+            f"{table.path} is not UTF-8 or UTF-16 text ({error}). Save it as 'CSV UTF-8'."
+        ) from None
+
+    def fit(delimiter: str) -> tuple[int, int]:
+        sample: list[Row] = []
+        with suppress(Failure):  # Under the wrong delimiter, quotes make no sense.
+            sample += itertools.islice(_parse(table.path, text, delimiter), SAMPLE_ROWS)
+        with_image = [row for row in sample if any(map(file_kinds.is_image_name, row.cells))]
+        return len(with_image), sum(len(row.cells) > 1 for row in with_image or sample)
+
+    rows = list(_parse(table.path, text, max(",;\t|", key=fit)))
+    if not rows:
+        raise Failure(f"{table.path} is empty. A label CSV has rows such as: photos/1.jpg,cat")
+    return rows
+
+
+def _parse(source: str, text: str, delimiter: str) -> Iterator[Row]:
+    lines = io.StringIO(text, newline=None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for raw in reader:
+            cells = [cell.lstrip("\ufeff").strip() for cell in raw]
+            if any(cells):
+                yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise Failure(
+            f"{source}, line {line}: {error}. A quote is probably left open; "
+            "one inside a quoted value is written twice."
+        ) from None
+
+
+def _resolve(folder: str, cell: str) -> str:
+    if storage.is_remote(cell):
+        return cell
+    path = cell.removeprefix("file://").replace("\\", "/")
+    if storage.is_remote(folder) and not path.startswith("/"):
+        return "gs://" + posixpath.normpath(storage.join(folder.removeprefix("gs://"), path))
+    return storage.absolute(path if path.startswith("~/") else storage.join(folder, path))
+
+
+def _stat_all(paths: Iterable[str]) -> dict[str, Entry | None]:
+    entries = {}
+    remote: dict[str, list[str]] = defaultdict(list)
+    for path in paths:
+        if storage.is_remote(path):
+            remote[posixpath.dirname(path)].append(path)
+        else:
+            entries[path] = storage.stat(path)
+
+    def look_in(folder: str) -> list[Entry | None]:
+        if len(remote[folder]) < _WORTH_LISTING:
+            return [storage.stat(path) for path in remote[folder]]
+        wanted = set(remote[folder])
+        return [entry for entry in storage.backend(folder).walk(folder) if entry.path in wanted]
+
+    if remote:
+        for found in storage.overlap(look_in, remote, near=next(iter(remote))):
+            entries.update({entry.path: entry for entry in found if entry})
+    return entries
+
+
+def _split(table: InputFile, row: Row, column: int | None) -> str | None:
+    if column is None or row[column].lower() in csv_columns.NO_SPLIT:
+        return table.split
+    split = split_names.canonical(row[column])
+    if table.split not in (None, split):
+        raise Failure(
+            f"{table.path} is assigned to {table.split!r}, but line {row.line} says "
+            f"{row[column]!r}. Give the CSV without '{table.split}=' to follow its own splits."
+        )
+    return split
+
+
+def _label_parser(source: str, cells: set[str]) -> Callable[[str], list[str]]:
+    """How to get the labels from a cell. What all the cells share shows whether they are lists."""
+    unclear = sorted(cell for cell in cells if "," in cell)
+    if unclear and all(re.fullmatch(r"[-+\d.,]+", cell) for cell in cells):
+        raise Failure(
+            f"{source} has the label {unclear[0]!r}, which may be one number or two labels. "
+            "Write decimals with a point, and give each label its own column."
+        )
+    with suppress(ValueError, SyntaxError):  # A column of lists, as pandas writes it.
+        lists = {cell: ast.literal_eval(cell) for cell in cells if cell[0] + cell[-1] == "[]"}
+        if len(lists) == len(cells):
+            return lambda cell: [str(name) for name in lists[cell]]
+    for separator in ";|,":
+        pieces = {cell: [piece.strip() for piece in cell.split(separator)] for cell in cells}
+        uses = Counter(piece for own in pieces.values() for piece in set(own))
+        # Commas also occur inside names, as in "Paris, France", so they need more evidence.
+        if any(
+            cells.issuperset(own) if separator == "," else any(uses[piece] > 1 for piece in own)
+            for own in pieces.values()
+            if len(own) > 1
+        ):
+            return pieces.__getitem__
+    return lambda cell: [cell]
