@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate --universal --python-version 3.11
+# The lock without the dev tools. It is in the package, for images and Dataflow workers.
+PINS := pipeline/cloud/container/requirements
 
 .PHONY: install demo test test-slow lint lock
 
@@ -29,3 +31,5 @@ lint: install
 
 lock:
 	$(COMPILE) --extra dev pyproject.toml -o requirements.lock
+	$(COMPILE) -c requirements.lock pyproject.toml -o $(PINS).txt
+	$(COMPILE) -c requirements.lock --extra gpu pyproject.toml -o $(PINS)-gpu.txt

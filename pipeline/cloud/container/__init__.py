@@ -1,0 +1,1 @@
+"""What our container images are made of, and what they run."""

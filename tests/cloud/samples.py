@@ -1,0 +1,44 @@
+"""A user's trainer and a dataset, small enough to need no TensorFlow."""
+
+from pipeline.dataset import manifest, storage
+
+ECHO = """
+import json, os, sys
+tf_config = json.loads(os.environ.get("TF_CONFIG", "null"))
+sys.stdout.write(json.dumps({"args": sys.argv[1:], "tf_config": tf_config}) + "\\n")
+"""
+
+
+def write_package(folder, source=ECHO):
+    package = folder / "trainer"
+    package.mkdir(parents=True, exist_ok=True)
+    (package / "__init__.py").touch()
+    (package / "task.py").write_text(source)
+    return package
+
+
+def write_dataset(root, compression="gzip", version="v1"):
+    """Its shards have the right size, and no records."""
+    splits = {}
+    for split, count in {"train": 2, "eval": 1}.items():
+        shards = [manifest.Shard(f"versions/{version}/{split}-{n}", 1, 4) for n in range(count)]
+        splits[split] = manifest.Split(count, shards)
+        for shard in shards:
+            storage.write(f"{root}/{shard.path}", b"data")
+    described = manifest.Manifest(
+        version=version,
+        dataset_id="sample",
+        created="2026-01-01T00:00:00Z",
+        compression=compression,
+        recipe=manifest.Recipe("json"),
+        splitting=manifest.Splitting({"train": 0.7, "eval": 0.3}),
+        features={"x": manifest.Feature("float"), "y": manifest.Feature("category")},
+        label=manifest.Label("y", "single_label", ["a", "b"], [2, 1]),
+        splits=splits,
+        counts=manifest.Counts(3, 3),
+        transform=f"versions/{version}/transform",
+    )
+    storage.write(f"{root}/{described.transform}/transform_fn/saved_model.pb", b"")
+    storage.write(f"{root}/versions/{version}/manifest.json", described.encode())
+    storage.write(f"{root}/manifest.json", described.encode())
+    return root
