@@ -18,6 +18,12 @@ _FORMATS = ("PNG", "JPEG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF", "JPEG200
 _COPIED = ("HEIF", "AVIF", "WEBP", "JPEG2000")
 _LOSSY = ("JPEG", "MPO", "HEIF", "AVIF", "JPEG2000")
 _STRIP_PIXELS = 4_000_000
+_UNREADABLE = {
+    (b"\x89PNG",): "damaged image: a PNG with a broken header",
+    (b"\xff\xd8",): "damaged or unsupported image: a JPEG with a broken header, or 12-bit samples",
+    (b"II*", b"MM\0*"): "damaged or unsupported image: a TIFF, perhaps of floats or five channels",
+    (b"version https://git-lfs",): "not an image: it is a Git LFS pointer; run `git lfs pull`",
+}
 
 Image.MAX_IMAGE_PIXELS = None  # Ours are checked instead, before any pixel is decoded.
 
@@ -25,7 +31,8 @@ Image.MAX_IMAGE_PIXELS = None  # Ours are checked instead, before any pixel is d
 @dataclass(frozen=True)
 class Decoded:
     pixels: np.ndarray
-    """Perhaps smaller than the image, but with plenty of detail for the size that was asked."""
+    scale: int
+    """How many times smaller `pixels` is than the image. Plenty remains for the size asked."""
     width: int
     height: int
     orientation: int
@@ -54,21 +61,17 @@ def _decode(data: bytes, size: int) -> Decoded:
     image.load()
     is_lossy = image.format in _LOSSY or (image.format == "WEBP" and b"VP8L" not in data[:1024])
     # Converting and reducing by strips keeps a huge picture in memory only once.
-    factor = max(1, min(image.size) // (4 * size)) if size else 1
-    rows = factor * max(1, _STRIP_PIXELS // (image.width * factor))
+    scale = max(1, min(image.size) // (4 * size)) if size else 1
+    rows = scale * max(1, _STRIP_PIXELS // (image.width * scale))
     white = _white_level(image)
     strips = [
         _to_rgb(image.crop((0, top, image.width, min(top + rows, image.height))), white).reduce(
-            factor
+            scale
         )
         for top in range(0, image.height, rows)
     ]
-    return Decoded(
-        np.concatenate([np.asarray(strip) for strip in strips]),
-        *image.size,
-        _orientation(image),
-        not is_lossy,
-    )
+    pixels = np.concatenate([np.asarray(strip) for strip in strips])
+    return Decoded(pixels, scale, *image.size, _orientation(image), not is_lossy)
 
 
 def _open(data: bytes) -> Image.Image:
@@ -121,6 +124,7 @@ def _to_rgb(image: Image.Image, white: float | None) -> Image.Image:
 def _why_unknown(data: bytes) -> str:
     if data.lstrip().startswith(b"<"):
         return "not an image: it is HTML or XML, perhaps a saved error page"
-    if data.startswith(b"version https://git-lfs"):
-        return "not an image: it is a Git LFS pointer; run `git lfs pull`"
-    return f"not an image in a format that we read, or its header is damaged: starts {data[:12]!r}"
+    for start, reason in _UNREADABLE.items():
+        if data.startswith(start):
+            return reason
+    return f"not an image in a format that we read: it starts with {data[:12]!r}"

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import math
 import re
 import zlib
 from typing import Literal, NamedTuple
@@ -50,7 +51,8 @@ def prepare(data: bytes, size: int) -> Picture:
     image = image_formats.decode(data, size)
     target = _target(image.width, image.height, size)
     if target != (image.width, image.height):
-        return _shrunk(image.pixels, target, image.orientation)
+        extent = image.width / image.scale, image.height / image.scale
+        return _shrunk(image.pixels, extent, target, image.orientation)
     return _unshrunk(image.pixels, image.orientation, image.is_lossless)
 
 
@@ -71,16 +73,16 @@ def _prepare_jpeg(data: bytes, size: int) -> Picture:
         raise ValueError("only Pillow knows when the inks are stored inverted")
     coding, orientation = jpeg_segments.describe(data)
     target = _target(width, height, size)
-    # libjpeg has fast code for these three scales only.
-    scale = next((n for n in (8, 4, 2) if size and min(width, height) >= n * size), 1)
+    # libjpeg has fast code for these three scales only. In tiny pictures they round alike.
+    scale = next((n for n in (8, 4, 2) if size and min(width, height) >= n * max(size, 8)), 1)
     is_streamed = scale > 1 and coding in jpeg_segments.SEQUENTIAL
     limit = image_limits.MAX_PIXELS_SCALED if is_streamed else image_limits.MAX_PIXELS
     image_limits.check_pixels(width, height, limit)
     if target != (width, height):
         pixels = simplejpeg.decode_jpeg(
-            data, min_height=-(-height // scale), min_width=-(-width // scale)
+            data, min_height=math.ceil(height / scale), min_width=math.ceil(width / scale)
         )
-        return _shrunk(pixels, target, orientation)
+        return _shrunk(pixels, (width / scale, height / scale), target, orientation)
     is_portable = coding in (*jpeg_segments.SEQUENTIAL, jpeg_segments.PROGRESSIVE)
     if is_portable and colours == "YCbCr" and orientation not in range(2, 9):
         _check_decodes(data, "GRAY")
@@ -100,10 +102,18 @@ def _target(width: int, height: int, size: int) -> tuple[int, int]:
     return round(width * size / shorter), round(height * size / shorter)
 
 
-def _shrunk(pixels: np.ndarray, target: tuple[int, int], orientation: int) -> Picture:
-    # Below a factor of two, interpolation is as true as averaging areas, and five times as fast.
-    method = cv2.INTER_LINEAR if pixels.shape[1] < 2 * target[0] else cv2.INTER_AREA
-    pixels = _upright(cv2.resize(pixels, target, interpolation=method), orientation)
+def _shrunk(
+    pixels: np.ndarray, extent: tuple[float, float], target: tuple[int, int], orientation: int
+) -> Picture:
+    """`extent` is the picture's exact width and height in `pixels`.
+
+    A reduced decode rounds its size up, and stretching that over the target costs up to 2 dB.
+    """
+    fx, fy = target[0] / extent[0], target[1] / extent[1]
+    # Averaging areas is five times slower, and truer only once interpolation starts to alias.
+    method = cv2.INTER_CUBIC if fx > 0.85 else cv2.INTER_LINEAR if fx > 0.67 else cv2.INTER_AREA
+    pixels = cv2.resize(pixels, None, fx=fx, fy=fy, interpolation=method)
+    pixels = _upright(np.ascontiguousarray(pixels[: target[1], : target[0]]), orientation)
     encoded = simplejpeg.encode_jpeg(pixels, quality=90, colorsubsampling="420")
     return Picture(encoded, "jpeg", *pixels.shape[:2])
 
