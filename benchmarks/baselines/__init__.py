@@ -1,0 +1,1 @@
+"""What people do without shardmill. Each module is a program."""

@@ -1,0 +1,1 @@
+"""Each module here defines workloads with `@workload`, and builds their inputs."""
