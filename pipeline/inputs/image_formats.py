@@ -124,6 +124,8 @@ def _to_rgb(image: Image.Image, white: float | None) -> Image.Image:
 def _why_unknown(data: bytes) -> str:
     if data.lstrip().startswith(b"<"):
         return "not an image: it is HTML or XML, perhaps a saved error page"
+    if data[4:8] == b"ftyp":
+        return "damaged or unsupported image: a broken HEIC or AVIF, or a video"
     for start, reason in _UNREADABLE.items():
         if data.startswith(start):
             return reason
