@@ -21,12 +21,16 @@ _QUALITY_SAMPLE = 200
 
 @workload
 def web_photos(bench: Bench) -> None:
-    _run(bench, copies(bench, "web-photos", "flowers/*/*.jpg", 15_000))
+    _run(bench, flowers(bench))
 
 
 @workload
 def camera_photos(bench: Bench) -> None:
     _run(bench, copies(bench, "camera-photos", "camera/*.jpg", 600))
+
+
+def flowers(bench: Bench) -> Path:
+    return copies(bench, "web-photos", "flowers/*/*.jpg", 15_000)
 
 
 def copies(bench: Bench, name: str, pattern: str, count: int) -> Path:
