@@ -2,6 +2,7 @@
 
 import functools
 import io
+import math
 import warnings
 from dataclasses import dataclass
 from typing import cast
@@ -15,7 +16,6 @@ from pipeline.inputs.jpeg_segments import ORIENTATION_TAG
 
 # Pillow knows more, but some of those run other programs, and none is a photo.
 _FORMATS = ("PNG", "JPEG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
-_COPIED = ("HEIF", "AVIF", "WEBP", "JPEG2000")
 _LOSSY = ("JPEG", "MPO", "HEIF", "AVIF", "JPEG2000")
 _STRIP_PIXELS = 4_000_000
 _UNREADABLE = {
@@ -53,25 +53,34 @@ def decode(data: bytes, size: int) -> Decoded:
 
 def _decode(data: bytes, size: int) -> Decoded:
     image = _open(data)
-    limit = image_limits.MAX_PIXELS_COPIED if image.format in _COPIED else image_limits.MAX_PIXELS
-    image_limits.check_pixels(*image.size, limit)
+    scale = max(1, min(image.size) // (4 * size)) if size else 1
+    image_limits.check_pixels(*image.size, _limit(image.format, scale))
     if image.format == "PNG":
         image.verify()  # Decoding alone skips the checksums of the pixel data.
         image = _open(data)
     image.load()
     is_lossy = image.format in _LOSSY or (image.format == "WEBP" and b"VP8L" not in data[:1024])
-    # Converting and reducing by strips keeps a huge picture in memory only once.
-    scale = max(1, min(image.size) // (4 * size)) if size else 1
-    rows = scale * max(1, _STRIP_PIXELS // (image.width * scale))
+    return Decoded(_pixels(image, scale), scale, *image.size, _orientation(image), not is_lossy)
+
+
+def _limit(kind: str | None, scale: int) -> int:
+    if kind in ("WEBP", "JPEG2000"):
+        return image_limits.MAX_PIXELS_COPIED
+    if scale > 1 and kind in ("PNG", "GIF", "BMP", "PPM"):
+        return image_limits.MAX_PIXELS_REDUCED
+    return image_limits.MAX_PIXELS
+
+
+def _pixels(image: Image.Image, scale: int) -> np.ndarray:
+    """Converts and reduces by strips, which keeps a huge picture in memory only once."""
+    width, height = image.size
     white = _white_level(image)
-    strips = [
-        _to_rgb(image.crop((0, top, image.width, min(top + rows, image.height))), white).reduce(
-            scale
-        )
-        for top in range(0, image.height, rows)
-    ]
-    pixels = np.concatenate([np.asarray(strip) for strip in strips])
-    return Decoded(pixels, scale, *image.size, _orientation(image), not is_lossy)
+    pixels = np.empty((math.ceil(height / scale), math.ceil(width / scale), 3), np.uint8)
+    rows = scale * max(1, _STRIP_PIXELS // (width * scale))
+    for top in range(0, height, rows):
+        strip = _to_rgb(image.crop((0, top, width, min(top + rows, height))), white)
+        pixels[top // scale : (top + rows) // scale] = np.asarray(strip.reduce(scale))
+    return pixels
 
 
 def _open(data: bytes) -> Image.Image:

@@ -5,11 +5,13 @@ from pipeline.errors import BadRecord
 MAX_IMAGE_BYTES = 256 << 20
 MAX_SIDE = 65_500
 """JPEG's own limit."""
-MAX_PIXELS = 120_000_000
-MAX_PIXELS_SCALED = 256_000_000
+MAX_PIXELS = 64_000_000
+MAX_PIXELS_REDUCED = 120_000_000
+"""For a picture that is whole in memory only once, and is reduced from there."""
+MAX_PIXELS_STREAMED = 256_000_000
 """For a JPEG that is decoded at reduced scale in one pass, and so is never whole in memory."""
-MAX_PIXELS_COPIED = 52_000_000
-"""For HEIC, AVIF, WebP and the like, whose decoders hold several copies of the picture."""
+MAX_PIXELS_COPIED = 36_000_000
+"""For WebP and JPEG 2000, whose decoders take 16 bytes a pixel."""
 
 
 def check_bytes(size: int) -> None:

@@ -75,9 +75,7 @@ def _prepare_jpeg(data: bytes, size: int) -> Picture:
     target = _target(width, height, size)
     # libjpeg has fast code for these three scales only. In tiny pictures they round alike.
     scale = next((n for n in (8, 4, 2) if size and min(width, height) >= n * max(size, 8)), 1)
-    is_streamed = scale > 1 and coding in jpeg_segments.SEQUENTIAL
-    limit = image_limits.MAX_PIXELS_SCALED if is_streamed else image_limits.MAX_PIXELS
-    image_limits.check_pixels(width, height, limit)
+    image_limits.check_pixels(width, height, _jpeg_limit(coding, scale))
     if target != (width, height):
         pixels = simplejpeg.decode_jpeg(
             data, min_height=math.ceil(height / scale), min_width=math.ceil(width / scale)
@@ -88,6 +86,13 @@ def _prepare_jpeg(data: bytes, size: int) -> Picture:
         _check_decodes(data, "GRAY")
         return Picture(jpeg_segments.without_metadata(data), "jpeg", height, width)
     return _unshrunk(simplejpeg.decode_jpeg(data), orientation, is_lossless=False)
+
+
+def _jpeg_limit(coding: int | None, scale: int) -> int:
+    if scale == 1:
+        return image_limits.MAX_PIXELS
+    is_one_pass = coding in jpeg_segments.SEQUENTIAL
+    return image_limits.MAX_PIXELS_STREAMED if is_one_pass else image_limits.MAX_PIXELS_REDUCED
 
 
 def _check_decodes(data: bytes, colours: str) -> None:
