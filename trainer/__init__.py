@@ -1,1 +1,1 @@
-"""What runs inside a training or serving container."""
+"""The built-in trainer. `python -m trainer.task` runs it; `trainer.data` reads shards."""

@@ -1,0 +1,1 @@
+"""What the trainer, prediction and the server share: calling a saved graph. No Beam."""

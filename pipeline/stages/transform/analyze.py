@@ -1,0 +1,125 @@
+"""Runs tensorflow-transform's Beam graph on the Arrow stream at standard input."""
+
+import functools
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import apache_beam as beam
+import pyarrow as pa
+import tensorflow as tf
+import tensorflow_transform as tft
+import tensorflow_transform.beam as tft_beam
+from tensorflow_metadata.proto.v0 import schema_pb2
+from tfx_bsl.tfxio.tensor_adapter import TensorAdapter, TensorAdapterConfig
+
+from pipeline.dataset import job, manifest, transformed
+from pipeline.dataset.transformed import Layout, Output
+from pipeline.model.ragged import by_record
+from pipeline.stages.transform import PROGRAM_FILE, RESULT_FOLDER, automatic, program
+
+
+def analyze(work: Path) -> None:
+    described = manifest.load(str(work))
+    source, result = work / PROGRAM_FILE, work / RESULT_FOLDER
+    config = _as_ragged_tensors(_first_batch().schema)
+    adapter = TensorAdapter(config)
+    if source.exists():
+        with program.errors_explained(source, list(config.tensor_representations)):
+            function = functools.partial(program.preprocess, source)
+            hidden = transformed.withheld(described)
+            names = program.usable_outputs(function, adapter.TypeSpecs(), hidden)
+            _run(function, config, work)
+            outputs = _describe(result, adapter, names, hidden)
+    else:
+        _run(functools.partial(automatic.preprocess, described.features), config, work)
+        outputs = _describe(result, adapter, None, set())
+    job.write(str(result / transformed.FILE_NAME), Layout(config.arrow_schema.names, outputs))
+
+
+def _run(function: program.Function, config: TensorAdapterConfig, work: Path) -> None:
+    options = beam.options.pipeline_options.PipelineOptions([], runner="FnApiRunner")
+    beam.coders.registry.register_coder(pa.RecordBatch, _SpillingCoder)
+    tempfile.tempdir = str(work)
+    with beam.Pipeline(options=options) as pipeline, tft_beam.Context(str(work / "temp")):
+        batches = pipeline | beam.Impulse() | beam.FlatMap(_batches)
+        fitted = (batches, config) | tft_beam.AnalyzeDataset(function)
+        _ = fitted | tft_beam.WriteTransformFn(str(work / RESULT_FOLDER))
+
+
+def _as_ragged_tensors(schema: pa.Schema) -> TensorAdapterConfig:
+    representations = {name: schema_pb2.TensorRepresentation() for name in schema.names}
+    for name, representation in representations.items():
+        representation.ragged_tensor.feature_path.step.append(name)
+    return TensorAdapterConfig(schema, representations)
+
+
+def _describe(
+    result: Path, adapter: TensorAdapter, names: list[str] | None, hidden: set[str]
+) -> dict[str, Output]:
+    """Tries the saved graph as prediction will call it, without the `hidden` features."""
+    batch = _first_batch()
+    blanked = [
+        pa.nulls(len(batch), field.type) if field.name in hidden else batch[field.name]
+        for field in batch.schema
+    ]
+    inputs = adapter.ToBatchTensors(pa.record_batch(blanked, schema=batch.schema))
+    saved = tf.saved_model.load(str(result / transformed.GRAPH))
+    tensors = saved.transform_fn(inputs)
+    domains = tft.TFTransformOutput(str(result)).transformed_domains()
+    return {
+        name: _output(name, tensors[name], domains, len(batch)) for name in sorted(names or tensors)
+    }
+
+
+def _output(name: str, tensor: object, domains: dict, num_records: int) -> Output:
+    values = by_record(tensor)
+    if values.nrows() != num_records:
+        raise ValueError(
+            f"the output {name!r} has {int(values.nrows())} rows for {num_records} records"
+        )
+    if values.dtype == tf.string:
+        return Output("strings")
+    # A ragged output's values are described under a longer name.
+    domain = domains.get(name) or domains.get(f"{name}$ragged_values")
+    if isinstance(domain, schema_pb2.IntDomain) and domain.is_categorical:
+        return Output("ids", domain.max + 1)
+    return Output("numbers", max(1, int(values.bounding_shape(axis=1))))
+
+
+@functools.cache
+def _stream() -> pa.RecordBatchReader:
+    return pa.ipc.open_stream(sys.stdin.buffer)
+
+
+@functools.cache
+def _first_batch() -> pa.RecordBatch:
+    return _stream().read_next_batch()
+
+
+def _batches(_: bytes) -> Iterator[pa.RecordBatch]:
+    yield _first_batch()
+    yield from _stream()
+
+
+class _SpillingCoder(beam.coders.Coder):
+    """Keeps on disk the batches that wait for a later pass, which the runner holds in memory."""
+
+    def encode(self, batch: pa.RecordBatch) -> bytes:
+        descriptor, path = tempfile.mkstemp()
+        options = pa.ipc.IpcWriteOptions(compression="zstd")
+        with (
+            open(descriptor, "wb") as file,
+            pa.ipc.new_stream(file, batch.schema, options=options) as stream,
+        ):
+            stream.write_batch(batch)
+        return os.fsencode(path)
+
+    def decode(self, encoded: bytes) -> pa.RecordBatch:
+        with pa.ipc.open_stream(os.fsdecode(encoded)) as stream:
+            return stream.read_next_batch()
+
+    def estimate_size(self, batch: pa.RecordBatch) -> int:
+        return batch.nbytes

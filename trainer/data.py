@@ -1,0 +1,159 @@
+"""A dataset's splits as `tf.data.Dataset`s."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import tensorflow as tf
+
+from pipeline.dataset import manifest, storage, tfrecord
+from pipeline.dataset.manifest import IMAGE, Feature, Label, Manifest
+from pipeline.errors import Failure, FileFault, suggest
+from trainer import pictures
+
+WHOLE = (0, 1)
+RUN_RECORDS = 512
+RUN_BYTES = 256 << 10
+"""Records travel in runs, as each step of a pipeline costs as much for one as for hundreds."""
+RUNS_MIXED = 32
+
+_DTYPES = {"int": tf.int64, "float": tf.float32}
+
+
+def load_split(
+    root: str,
+    split: str,
+    batch_size: int = 256,
+    *,
+    training: bool = False,
+    image_side: int = 224,
+    version: str | None = None,
+    seed: int = 0,
+) -> tf.data.Dataset:
+    """One pass over a split, in batches that map each feature's name to its values.
+
+    A feature with exactly one value in every record has the shape [batch]; any other is ragged.
+    Images also come decoded under "image", as uint8 squares. `training` shuffles the records and
+    moves each picture's crop at random.
+    """
+    source = Source(storage.absolute(root), manifest.load(storage.absolute(root), version))
+    source.check(split)
+    features, total = source.manifest.features, source.manifest.counts.written
+    spec = ragged_spec(features, features) | {
+        name: tf.io.FixedLenFeature([], _DTYPES.get(feature.type, tf.string))
+        for name, feature in features.items()
+        if feature.num_present == total and not feature.is_list
+    }
+    batches = source.records(split, batch_size, seed=seed if training else None).map(
+        lambda records: tf.io.parse_example(records, spec), tf.data.AUTOTUNE
+    )
+    if source.manifest.recipe.kind == "images":
+        batches = batches.map(
+            lambda batch: batch | {"image": pictures.decode(batch[IMAGE], image_side, training)},
+            tf.data.AUTOTUNE,
+        )
+    return batches.prefetch(tf.data.AUTOTUNE)
+
+
+def ragged_spec(features: dict[str, Feature], names: Iterable[str]) -> dict[str, object]:
+    return {
+        name: tf.io.RaggedFeature(
+            _DTYPES.get(features[name].type, tf.string), row_splits_dtype=tf.int64
+        )
+        for name in names
+    }
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """One version of a dataset."""
+
+    root: str
+    manifest: Manifest
+
+    @property
+    def label(self) -> Label:
+        if self.manifest.label is None:
+            raise Failure(f"{self.root} has no label. Preprocess it again with --label.")
+        return self.manifest.label
+
+    def count(self, split: str) -> int:
+        return self.manifest.splits[split].num_records if split in self.manifest.splits else 0
+
+    def check(self, split: str) -> None:
+        """Finds a missing or truncated shard now, and not hours into a job."""
+        if not self.count(split):
+            hint = suggest(split, set(self.manifest.splits) - {split})
+            raise Failure(f"The {split} split of {self.root} has no records.{hint}")
+        paths = self.manifest.shard_paths(self.root, split)
+        entries = storage.overlap(storage.stat, paths, near=self.root)
+        shards = self.manifest.splits[split].shards
+        for path, entry, shard in zip(paths, entries, shards, strict=True):
+            if entry is None or entry.size != shard.num_bytes:
+                fault = f"has {entry.size} bytes, not {shard.num_bytes}" if entry else "is missing"
+                raise FileFault(
+                    f"The shard {path} {fault}. Copy the dataset again, or preprocess it with "
+                    "--rebuild."
+                )
+
+    @contextmanager
+    def damage_named(self) -> Iterator[None]:
+        """TensorFlow finds a damaged record, but does not say in which file."""
+        try:
+            yield
+        except (tf.errors.DataLossError, tf.errors.NotFoundError):
+            for split in self.manifest.splits:
+                for path in self.manifest.shard_paths(self.root, split):
+                    for _ in tfrecord.read(path):
+                        pass
+            raise
+
+    def span(self, split: str, part: tuple[int, int]) -> range:
+        """The records of one of several workers. Parts are even, however uneven the shards."""
+        (index, parts), total = part, self.count(split)
+        return range(total * index // parts, total * (index + 1) // parts)
+
+    def records(
+        self,
+        split: str,
+        batch_size: int,
+        *,
+        part: tuple[int, int] = WHOLE,
+        seed: int | None = None,
+        endless: bool = False,
+    ) -> tf.data.Dataset:
+        """Batches of serialized examples: shuffled if there is a `seed`, full if `endless`."""
+        shards = self.manifest.splits[split].shards
+        span = self.span(split, part)
+        if endless and not span:  # There are more workers than records, and each must step.
+            span = self.span(split, WHOLE)
+        paths, skips, takes, start = [], [], [], 0
+        for shard in shards:
+            first, last = max(span.start, start), min(span.stop, start + shard.num_records)
+            if first < last:
+                paths.append(storage.for_tensorflow(storage.join(self.root, shard.path)))
+                skips.append(first - start)
+                takes.append(last - first)
+            start += shard.num_records
+        record_bytes = sum(shard.num_bytes for shard in shards) / start
+        run = max(1, min(RUN_RECORDS, int(RUN_BYTES / record_bytes)))
+        compression = "GZIP" if self.manifest.compression == "gzip" else ""
+
+        def read(path: tf.Tensor, skip: tf.Tensor, take: tf.Tensor) -> tf.data.Dataset:
+            shard = tf.data.TFRecordDataset(path, compression, buffer_size=4 << 20)
+            return shard.skip(skip).take(take).batch(run)
+
+        files = tf.data.Dataset.from_tensor_slices(
+            (tf.constant(paths, tf.string), *(tf.constant(n, tf.int64) for n in (skips, takes)))
+        )
+        if seed is None:
+            return files.flat_map(read).rebatch(batch_size)
+        return (
+            files.shuffle(len(paths), seed)
+            .interleave(read, cycle_length=16, num_parallel_calls=tf.data.AUTOTUNE)
+            .shuffle(4 * RUNS_MIXED, seed)
+            .rebatch(run * RUNS_MIXED)
+            .repeat(None if endless else 1)
+            .map(lambda records: tf.random.shuffle(records, seed))
+            .rebatch(batch_size, drop_remainder=endless)
+        )

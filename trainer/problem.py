@@ -1,0 +1,51 @@
+"""What the training loop needs from each kind of model."""
+
+import abc
+from typing import TypeAlias
+
+import keras
+import tensorflow as tf
+
+from trainer.data import Source
+from trainer.objective import Objective
+
+Inputs: TypeAlias = tf.Tensor | dict[str, tf.Tensor | tf.RaggedTensor]
+
+
+class Problem(abc.ABC):
+    description: str
+    features: list[str]
+    """Those that the model reads."""
+    is_heavy = False
+    """Whether mixed precision and XLA pay off, as they do where pixels are trained on."""
+    tracked: tuple[object, ...] = ()
+    """What `from_raw` uses that has to be saved with the network."""
+
+    def __init__(self, source: Source, part: tuple[int, int]) -> None:
+        self.source = source
+        self.part = part
+        self.objective = Objective(source)
+
+    @abc.abstractmethod
+    def network(self) -> keras.Model:
+        """A new one, with its weights built."""
+
+    @abc.abstractmethod
+    def from_raw(self, raw: tf.Tensor) -> Inputs:
+        """The network's input for what the exported model takes: images or examples, as bytes."""
+
+    @abc.abstractmethod
+    def prepare(self, records: tf.Tensor, training: bool) -> tuple[Inputs, tf.Tensor]:
+        """The network's input and the targets, for a batch of serialized examples."""
+
+    def batches(self, split: str, size: int, seed: int | None = None) -> tf.data.Dataset:
+        """This worker's part: once and in order, or with a `seed`, shuffled and without end."""
+        training = seed is not None
+        records = self.source.records(split, size, part=self.part, seed=seed, endless=training)
+        prepared = records.map(lambda batch: self.prepare(batch, training), tf.data.AUTOTUNE)
+        return prepared.prefetch(tf.data.AUTOTUNE)
+
+    def head(self) -> keras.layers.Dense:
+        """Its outputs are float32 under any precision."""
+        bias = keras.initializers.Constant(self.objective.initial_bias)
+        return keras.layers.Dense(self.objective.width, bias_initializer=bias, dtype="float32")

@@ -1,0 +1,118 @@
+"""A model of numbers, categories, text and embeddings together, behind the fitted transform."""
+
+import keras
+import tensorflow as tf
+
+from pipeline.dataset import job, storage, transformed
+from pipeline.dataset.transformed import Layout, Output
+from pipeline.errors import FileFault
+from pipeline.model.ragged import by_record
+from trainer.data import Source, ragged_spec
+from trainer.problem import Inputs, Problem
+
+HIDDEN_UNITS = 256
+STRING_BUCKETS = 20_000
+"""For strings that a user's transform leaves without a vocabulary."""
+MANY_IDS = 1_000
+"""With more, a network can learn records by heart from their rare ids, unless some are dropped."""
+EMBEDDING_GAIN = 4.0
+"""Each row of a table is seldom updated, so it takes longer steps than the other weights."""
+
+
+class Rows(Problem):
+    def __init__(self, source: Source, part: tuple[int, int]) -> None:
+        super().__init__(source, part)
+        folder = storage.join(source.root, str(source.manifest.transform))
+        layout = job.read(storage.join(folder, transformed.FILE_NAME), Layout)
+        if layout is None:
+            raise FileFault(f"The transform {folder} is missing. Copy the whole dataset again.")
+        self._outputs = layout.outputs
+        self._transform = tf.saved_model.load(
+            storage.for_tensorflow(storage.join(folder, transformed.GRAPH))
+        )
+        self._spec = ragged_spec(source.manifest.features, layout.inputs)
+        self.tracked = (self._transform,)
+        withheld = transformed.withheld(source.manifest)
+        self.features = [name for name in layout.inputs if name not in withheld]
+        self.description = f"a wide and deep network on {', '.join(layout.outputs)}"
+
+    def network(self) -> keras.Model:
+        network = WideAndDeep(list(self._outputs.values()), self.head(), self.head())
+        network(self.from_raw(tf.constant([b""])))
+        return network
+
+    def from_raw(self, raw: tf.Tensor) -> Inputs:
+        return self._inputs(tf.io.parse_example(raw, self._spec))
+
+    def prepare(self, records: tf.Tensor, training: bool) -> tuple[Inputs, tf.Tensor]:
+        parsed = tf.io.parse_example(records, self._spec | self.objective.spec)
+        return self._inputs(parsed), self.objective.targets(parsed)
+
+    def _inputs(self, parsed: dict[str, tf.RaggedTensor]) -> Inputs:
+        tensors = self._transform.transform_fn({name: parsed[name] for name in self._spec})
+        return {
+            str(index): _regular(tensors[name], output)
+            for index, (name, output) in enumerate(self._outputs.items())
+        }
+
+
+def _regular(tensor: tf.Tensor, output: Output) -> tf.Tensor | tf.RaggedTensor:
+    """Finite floats of a fixed width, or ragged ids within their table."""
+    values = by_record(tensor)
+    if output.kind == "strings":
+        return tf.strings.to_hash_bucket_fast(values, STRING_BUCKETS)
+    if output.kind == "ids":
+        ids = tf.cast(values.values, tf.int64)
+        unknown = tf.constant(output.size, tf.int64)
+        return values.with_values(tf.where((ids >= 0) & (ids < unknown), ids, unknown))
+    numbers = tf.cast(values, tf.float32).to_tensor(shape=[None, output.size])
+    return tf.where(tf.math.is_finite(numbers), numbers, 0.0)
+
+
+class Bag(keras.layers.Layer):
+    """The sum of a record's embeddings, scaled so that long and short records weigh alike."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        is_large = size > MANY_IDS
+        self.table = self.add_weight(
+            shape=(size, 128 if is_large else 64),
+            initializer=keras.initializers.RandomNormal(stddev=0.003 if is_large else 0.03),
+        )
+        self.dropout = keras.layers.Dropout(0.4 if is_large else 0, noise_shape=(None, 1))
+
+    def call(self, ids: tf.RaggedTensor, training: bool = False) -> tf.Tensor:
+        vectors = self.dropout(tf.gather(self.table, ids.values), training=training)
+        total = tf.math.unsorted_segment_sqrt_n(vectors, ids.value_rowids(), ids.nrows())
+        return total * EMBEDDING_GAIN
+
+
+class WideAndDeep(keras.Model):
+    """A linear model, which is hard to beat on text, plus a deep one for what it misses."""
+
+    def __init__(self, outputs: list[Output], wide: keras.Layer, last: keras.Layer) -> None:
+        super().__init__()
+        self.encoders = [
+            keras.layers.Identity()
+            if output.kind == "numbers"
+            else Bag(STRING_BUCKETS if output.kind == "strings" else output.size + 1)
+            for output in outputs
+        ]
+        self.wide = wide
+        self.deep = keras.Sequential(
+            [
+                keras.layers.Dense(HIDDEN_UNITS, "silu"),
+                keras.layers.Dropout(0.1),
+                keras.layers.Dense(HIDDEN_UNITS, "silu"),
+                keras.layers.Dropout(0.1),
+                last,
+            ]
+        )
+
+    def call(self, inputs: dict[str, tf.Tensor], training: bool = False) -> tf.Tensor:
+        parts = [
+            encoder(inputs[str(index)], training=training)
+            for index, encoder in enumerate(self.encoders)
+        ]
+        joined = tf.concat(parts, axis=1)
+        return self.wide(joined) + self.deep(joined, training=training)
