@@ -1,13 +1,15 @@
 """`shardmill train`: ML Engine's command line, here or on Vertex AI."""
 
 import difflib
+import json
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from pipeline.cli.cloud_flags import flags
+from pipeline.cli.cloud_flags import flags, location_flags
 
 if TYPE_CHECKING:
+    from pipeline.cloud.training.jobs import Job, Jobs
     from pipeline.cloud.training.program import Program
 
 COUNT = click.IntRange(min=0)
@@ -60,7 +62,18 @@ program_flags = flags(
 def _pop_program(options: dict[str, Any]) -> "Program":
     from pipeline.cloud.training.program import Program
 
-    return Program(**{name: options.pop(name) for name in Program.__dataclass_fields__})
+    names = options.keys() & Program.__dataclass_fields__.keys()
+    return Program(**{name: options.pop(name) for name in names})
+
+
+def _write_report(job_dir: str | None) -> None:
+    """If the built-in trainer has left its figures there."""
+    from pipeline.dataset import job, storage
+
+    if job_dir and storage.stat(storage.join(storage.absolute(job_dir), job.REVIEW_FILE)):
+        from pipeline.report import job_page
+
+        click.echo(f"report: {job_page.write(storage.absolute(job_dir))}")
 
 
 @click.group(cls=_Verbs)
@@ -93,4 +106,101 @@ def local(distributed: bool, start_port: int | None, **options: Any) -> None:
         raise click.UsageError("Workers, parameter servers and evaluators need --distributed.")
     if distributed and replicas["worker"] is None:
         replicas["worker"] = 2
-    train(_pop_program(options), replicas, start_port=start_port)
+    program = _pop_program(options)
+    train(program, replicas, start_port=start_port)
+    _write_report(program.job_dir)
+
+
+def _parse_labels(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Any:
+    return dict(label.partition("=")[::2] for label in _split_commas(ctx, param, values))
+
+
+@command.command(cls=_WithTrainerFlags)
+@click.argument("name")
+@program_flags
+@location_flags
+@click.option("--image", metavar="URI", help="[default: the one from `shardmill build-images`]")
+@click.option("--config", metavar="FILE", help="ML Engine's YAML, with trainingInput. Flags win.")
+@click.option(
+    "--scale-tier", metavar="TIER", help="BASIC, BASIC_GPU, STANDARD_1, PREMIUM_1, CUSTOM."
+)
+@click.option("--machine-type", "--master-machine-type", metavar="TYPE", help="Of the chief.")
+@click.option(
+    "--accelerator", "--master-accelerator", metavar="GPU[:N]", help="Such as l4 or t4:2."
+)
+@click.option("--worker-count", type=COUNT, help="Workers beside the chief.")
+@click.option("--worker-machine-type", metavar="TYPE", help="[default: the chief's]")
+@click.option("--worker-accelerator", metavar="GPU[:N]", help="[default: the chief's]")
+@click.option("--parameter-server-count", type=COUNT, help="For your own trainer.")
+@click.option("--parameter-server-machine-type", metavar="TYPE")
+@click.option("--spot", is_flag=True, help="Use Spot machines, which cost less and may restart.")
+@click.option("--service-account", metavar="EMAIL", help="The account that the trainer runs as.")
+@click.option("--staging-bucket", metavar="gs://B", help="For your packages.  [default: --job-dir]")
+@click.option("--labels", metavar="KEY=VALUE,...", multiple=True, callback=_parse_labels)
+@click.option("--runtime-version", metavar="X.Y", help="The TensorFlow that your trainer is for.")
+@click.option("--python-version", metavar="X.Y", help="The Python that your trainer is for.")
+@click.option("--stream-logs/--async", help="Follow the job, and exit with its result.")
+@click.option("--dry-run", is_flag=True, help="Print the request, and contact nothing.")
+def submit(name: str, stream_logs: bool, dry_run: bool, **options: Any) -> None:
+    """Train on Vertex AI.
+
+    Submitting the same job again attaches to it, unless it has failed or was cancelled.
+    """
+    from pipeline.cloud.training import history
+    from pipeline.cloud.training.jobs import Jobs
+    from pipeline.cloud.training.submit import prepare
+    from pipeline.cloud.training.vertex_settings import VertexSettings
+
+    program = _pop_program(options)
+    request = prepare(name, program, VertexSettings(**options), dry_run=dry_run)
+    if dry_run:
+        click.echo(json.dumps(request.as_json(), indent=2))
+        return
+    jobs = Jobs(request.location)
+    job = jobs.create(request)
+    history.remember(name, request.location)
+    click.echo(job.resource)
+    if stream_logs:
+        jobs.wait(job, show_logs=True)
+        _write_report(job.output)
+
+
+def _find(name: str, project: str | None, region: str | None) -> tuple["Jobs", "Job"]:
+    from pipeline.cloud.training import history
+    from pipeline.cloud.training.jobs import Jobs
+
+    jobs = Jobs(history.locate(name, project, region))
+    return jobs, jobs.find(name)
+
+
+job_flags = flags(click.argument("name"), location_flags)
+
+
+@command.command()
+@job_flags
+def describe(**options: Any) -> None:
+    """Print a job's settings and state as JSON."""
+    jobs, job = _find(**options)
+    click.echo(json.dumps(job.fields, indent=2))
+    click.echo(jobs.explain(job) if job.state == "FAILED" else jobs.link(job), err=True)
+
+
+@command.command("stream-logs")
+@job_flags
+def stream_logs(**options: Any) -> None:
+    """Print a job's logs until it ends, and exit with its result."""
+    jobs, job = _find(**options)
+    jobs.wait(job, show_logs=True)
+    _write_report(job.output)
+
+
+@command.command()
+@job_flags
+def cancel(**options: Any) -> None:
+    """Stop a job. Submitting it again resumes from its last checkpoint."""
+    jobs, job = _find(**options)
+    if job.has_ended:
+        click.echo(f"Job {job.name} has already ended as {job.state}.")
+    else:
+        jobs.cancel(job)
+        click.echo(f"Job {job.name} is being cancelled.")

@@ -28,6 +28,8 @@ class Program:
     package_path: str | None = None
     module_name: str | None = None
     packages: Sequence[str] = ()
+    is_in_image: bool = False
+    """The trainer is whatever the user's own image runs."""
 
     @property
     def module(self) -> str:
@@ -41,7 +43,8 @@ class Program:
 
     @property
     def is_built_in(self) -> bool:
-        return not (self.package or self.packages) and self.module == BUILT_IN_MODULE
+        is_own = self.package or self.packages or self.is_in_image
+        return not is_own and self.module == BUILT_IN_MODULE
 
     def check(self) -> None:
         if (self.package or self.packages) and not self.module_name:

@@ -1,0 +1,162 @@
+"""Clients for Google's APIs: where they point, whom they act as, and what their errors mean."""
+
+import functools
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from itertools import islice
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import google.auth
+import requests
+from google.api_core import exceptions
+from google.auth.credentials import AnonymousCredentials, Credentials
+from google.auth.exceptions import GoogleAuthError
+
+from pipeline.cloud.location import Location, gcloud_property
+from pipeline.dataset.storage.access import NotSignedIn, account_in, grant_bucket, member
+from pipeline.dataset.storage.gcs import RETRY, TIMEOUT_SECONDS
+from pipeline.errors import Failure
+
+T = TypeVar("T")
+
+REPEATABLE: dict[str, Any] = {"retry": RETRY, "timeout": TIMEOUT_SECONDS}
+"""For a call that is safe to send twice."""
+
+_ROLES = {
+    "aiplatform": "roles/aiplatform.user",
+    "cloudbuild": "roles/cloudbuild.builds.editor",
+    "dataflow": "roles/dataflow.developer",
+    "logging": "roles/logging.viewer",
+}
+_UNANSWERED = (
+    exceptions.ServerError,
+    exceptions.TooManyRequests,
+    requests.ConnectionError,
+    requests.Timeout,
+    requests.exceptions.ChunkedEncodingError,
+)
+
+
+def override(api: str) -> str | None:
+    """The address that replaces the API's own, from CLOUDSDK_API_ENDPOINT_OVERRIDES_<API>."""
+    url = gcloud_property("api_endpoint_overrides", api)
+    return url.rstrip("/") if url else None
+
+
+def is_loopback(url: str | None) -> bool:
+    return url is not None and urlsplit(url).hostname in ("127.0.0.1", "::1", "localhost")
+
+
+@functools.cache
+def _default_credentials() -> Credentials:
+    return google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])[0]
+
+
+def credentials(url: str | None) -> Credentials:
+    return AnonymousCredentials() if is_loopback(url) else _default_credentials()
+
+
+def connection(api: str, region: str | None = None) -> dict[str, Any]:
+    """The arguments for a client's constructor."""
+    url = override(api) or f"https://{api}.googleapis.com"
+    if region:
+        url = url.replace(f"//{api}.", f"//{region}-{api}.")
+    return {"credentials": credentials(url), "client_options": {"api_endpoint": url}}
+
+
+def vertex(service: str, location: Location) -> Any:
+    from google.cloud import aiplatform_v1  # Over a second, which a dry run is spared.
+
+    client = getattr(aiplatform_v1, f"{service}ServiceClient")
+    return client(transport="rest", **connection("aiplatform", location.region))
+
+
+def _access_fix(api: str, project: str, reason: str) -> str:
+    if re.search("SERVICE_DISABLED|has not been used in project|it is disabled", reason):
+        return (
+            f"Turn the API on with: gcloud services enable {api}.googleapis.com --project={project}"
+        )
+    caller = getattr(credentials(override(api)), "service_account_email", None)
+    you = member(caller or gcloud_property("core", "account"))
+    if re.search("act ?as", reason, re.IGNORECASE):
+        return (
+            "Grant it with: gcloud iam service-accounts add-iam-policy-binding "
+            f"{account_in(reason) or 'SERVICE_ACCOUNT'} --member={you} "
+            "--role=roles/iam.serviceAccountUser"
+        )
+    named = account_in(reason)
+    return (
+        f"Grant it with: gcloud projects add-iam-policy-binding {project} "
+        f"--member={member(named) if named else you} --role={_ROLES[api]}"
+    )
+
+
+def reason_of(error: exceptions.GoogleAPICallError) -> str:
+    """The service's own words, without the method and URL that the client puts first."""
+    return re.sub(r"^[A-Z]+ \S+: ", "", str(error.message))
+
+
+@contextmanager
+def explained(api: str, location: Location) -> Iterator[None]:
+    """Turns the API's errors into failures that name the fix."""
+    try:
+        yield
+    except exceptions.GoogleAPICallError as error:
+        reason = reason_of(error)
+        if error.code == HTTPStatus.UNAUTHORIZED:
+            raise NotSignedIn(reason) from None
+        if fix := resource_fix(reason, location):
+            reason += f"\n{fix}"
+        elif error.code == HTTPStatus.FORBIDDEN:
+            reason += f"\n{_access_fix(api, location.project, reason)}"
+        raise Failure(f"{api}.googleapis.com refused: {reason}") from None
+    except (exceptions.RetryError, requests.RequestException) as error:
+        cause = getattr(error, "cause", error)
+        raise Failure(f"{api}.googleapis.com is not answering ({cause}). Try again.") from None
+    except GoogleAuthError as error:
+        raise NotSignedIn(str(error)) from None
+
+
+def resource_fix(reason: str, location: Location) -> str | None:
+    """What to do about a bucket or an image that one of Google's machines could not use."""
+    account = account_in(reason)
+    if account and re.search(r"storage\.(objects|buckets)\.", reason):
+        bucket = re.search(r"(?:gs://|/b/|buckets/)([-\w.]*\w)", reason)
+        return "Grant it with: " + grant_bucket(bucket[1] if bucket else "YOUR_BUCKET", account)
+    if account and "artifactregistry." in reason:
+        return (
+            "Grant it with: gcloud projects add-iam-policy-binding IMAGE_PROJECT "
+            f"--member={member(account)} --role=roles/artifactregistry.reader"
+        )
+    if re.search(r"\bimage\b.*(not found|not exist|not be found)", reason, re.I | re.DOTALL):
+        return (
+            "Build this version's images with: shardmill build-images "
+            f"--project {location.project} --region {location.region}"
+        )
+    return None
+
+
+def polls(longest_seconds: float = 10) -> Iterator[None]:
+    """Yields at once, then ever less often."""
+    pause = 0.2
+    while True:
+        yield
+        time.sleep(pause)
+        pause = min(1.3 * pause, longest_seconds)
+
+
+def create_once(create: Callable[[], T], find: Callable[[], T | None]) -> T:
+    """For calls that take no request id, where a blind retry could be paid for twice."""
+    for _ in range(3):
+        try:
+            return create()
+        except _UNANSWERED as error:
+            unanswered = error
+        for _ in islice(polls(), 8):  # The request may have arrived, and still be in progress.
+            if found := find():
+                return found
+    raise unanswered

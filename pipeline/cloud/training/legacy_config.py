@@ -1,0 +1,163 @@
+"""ML Engine's job file, the one that has `trainingInput`."""
+
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+
+from pipeline.dataset import storage
+from pipeline.errors import BadSettings, suggest
+
+_ENUM = BeforeValidator(lambda name: str(name).upper().replace("-", "_"))
+Duration = Annotated[str, Field(pattern=r"^\d+(\.\d+)?s$")]
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_and_filled(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        keys = [to_camel(name) for name in cls.model_fields]
+        for key in given.keys() - {*keys, *cls.model_fields}:
+            raise ValueError(f"unknown key {key!r}.{suggest(key, keys)}")
+        return {key: value for key, value in given.items() if value not in ("", "~", "null")}
+
+
+class Accelerator(_Message):
+    type: str
+    count: NonNegativeInt = 1
+
+
+class Disk(_Message):
+    boot_disk_type: str = "pd-ssd"
+    boot_disk_size_gb: int = Field(100, ge=100, le=64_000)
+
+
+class Replica(_Message):
+    accelerator_config: Accelerator | None = None
+    disk_config: Disk | None = None
+    image_uri: str | None = None
+    container_command: list[str] = []
+    container_args: list[str] = []
+    tpu_tf_version: str | None = None
+
+
+class Scheduling(_Message):
+    max_running_time: Duration | None = None
+    max_wait_time: Duration | None = None
+    priority: int | None = None
+    resilient_to_worker_restart: bool = False
+    strategy: Annotated[Literal["ON_DEMAND", "LOW_COST"], _ENUM] = "ON_DEMAND"
+
+
+class Parameter(_Message):
+    parameter_name: str = Field(pattern=r"^\S+$")
+    type: Annotated[Literal["DOUBLE", "INTEGER", "CATEGORICAL", "DISCRETE"], _ENUM]
+    min_value: FiniteFloat | None = None
+    max_value: FiniteFloat | None = None
+    categorical_values: list[str] = []
+    discrete_values: list[FiniteFloat] = []
+    scale_type: Annotated[
+        Literal["NONE", "UNIT_LINEAR_SCALE", "UNIT_LOG_SCALE", "UNIT_REVERSE_LOG_SCALE"], _ENUM
+    ] = "NONE"
+
+
+class Hyperparameters(_Message):
+    params: list[Parameter] = Field(min_length=1)
+    goal: Annotated[Literal["MAXIMIZE", "MINIMIZE"], _ENUM] = "MAXIMIZE"
+    hyperparameter_metric_tag: str = "training/hptuning/metric"
+    max_trials: PositiveInt = 1
+    max_parallel_trials: PositiveInt = 1
+    max_failed_trials: NonNegativeInt = 0
+    algorithm: Annotated[
+        Literal["ALGORITHM_UNSPECIFIED", "GRID_SEARCH", "RANDOM_SEARCH"], _ENUM
+    ] = "ALGORITHM_UNSPECIFIED"
+    enable_trial_early_stopping: bool = False
+    resume_previous_job_id: str | None = None
+
+
+class Encryption(_Message):
+    kms_key_name: str
+
+
+class TrainingInput(_Message):
+    scale_tier: str | None = None
+    master_type: str | None = None
+    master_config: Replica = Replica()
+    worker_type: str | None = None
+    worker_count: NonNegativeInt | None = None
+    worker_config: Replica = Replica()
+    parameter_server_type: str | None = None
+    parameter_server_count: NonNegativeInt | None = None
+    parameter_server_config: Replica = Replica()
+    evaluator_type: str | None = None
+    evaluator_count: NonNegativeInt | None = None
+    evaluator_config: Replica = Replica()
+    package_uris: list[str] = []
+    python_module: str | None = None
+    args: list[str] = []
+    job_dir: str | None = None
+    region: str | None = None
+    runtime_version: str | None = None
+    python_version: str | None = None
+    hyperparameters: Hyperparameters | None = None
+    scheduling: Scheduling = Scheduling()
+    service_account: str | None = None
+    network: str | None = None
+    enable_web_access: bool = False
+    encryption_config: Encryption | None = None
+    use_chief_in_tf_config: bool = True
+
+    def without_counterpart(self) -> list[str]:
+        """The keys in use that mean nothing to Vertex AI."""
+        tuning = self.hyperparameters
+        used = {
+            "scheduling.priority": self.scheduling.priority,
+            "scheduling.maxWaitTime": self.scheduling.max_wait_time,
+            "enableTrialEarlyStopping": tuning and tuning.enable_trial_early_stopping,
+            "resumePreviousJobId": tuning and tuning.resume_previous_job_id,
+            "useChiefInTfConfig": not self.use_chief_in_tf_config,
+        }
+        return [key for key, value in used.items() if value]
+
+
+class JobFile(_Message):
+    job_id: str | None = None
+    labels: dict[str, str] = {}
+    training_input: TrainingInput = TrainingInput()
+
+
+def load(path: str | None) -> JobFile:
+    if path is None:
+        return JobFile()
+    try:
+        # Every scalar is read as text, or `runtimeVersion: 2.10` would become 2.1.
+        given = yaml.load(storage.read(storage.absolute(path)), yaml.BaseLoader)
+        return JobFile.model_validate(given or {})
+    except FileNotFoundError:
+        raise BadSettings(f"--config {path} does not exist.") from None
+    except yaml.YAMLError as error:
+        raise BadSettings(f"--config {path} is not valid YAML: {error}") from None
+    except ValidationError as error:
+        faults = [
+            f"  {'.'.join(map(str, fault['loc'])) or 'top level'}: "
+            + fault["msg"].removeprefix("Value error, ")
+            + (f" (it is {fault['input']!r})" if isinstance(fault["input"], str) else "")
+            for fault in error.errors()
+        ]
+        heading = f"--config {path} is not an ML Engine job file, with keys under trainingInput:"
+        raise BadSettings("\n".join([heading, *faults])) from None

@@ -1,0 +1,175 @@
+"""Jobs that the loopback Vertex AI really runs, with a user's own trainer."""
+
+import json
+
+import pytest
+
+from pipeline.cloud.services import polls
+from pipeline.cloud.training import submit
+from pipeline.cloud.training.jobs import Jobs
+from pipeline.cloud.training.program import Program
+from pipeline.cloud.training.vertex_settings import VertexSettings
+from pipeline.dataset import storage
+from pipeline.errors import Failure
+from tests.cloud.samples import ECHO, write_dataset, write_package
+from tests.commands import shardmill
+from tests.fakes.loopback import Refusal
+
+WHERE = ["--project", "my-project", "--region", "europe-west4"]
+SETTINGS = VertexSettings(project="my-project", region="europe-west4")
+
+
+@pytest.fixture
+def own(tmp_path, bucket):
+    """The flags for a package named `trainer` that has this source."""
+
+    def flags(source):
+        package = [
+            "--package-path",
+            write_package(tmp_path, source),
+            "--module-name",
+            "trainer.task",
+        ]
+        return [*WHERE, *package, "--job-dir", f"{bucket}/job"]
+
+    return flags
+
+
+@pytest.fixture
+def queued(google, bucket):
+    """A request for the built-in trainer, whose job will wait for quota."""
+    google.jobs.has_quota = False
+    program = Program(write_dataset(f"{bucket}/data"), f"{bucket}/job")
+    return submit.prepare("my_job", program, SETTINGS)
+
+
+def logged(done):
+    """The severity, task and message of each line."""
+    lines = [line.split(maxsplit=4) for line in done.stdout.splitlines()]
+    return [(words[0], *words[3:]) for words in lines if len(words) == 5]
+
+
+def test_a_users_trainer_runs_on_every_replica(google, own, bucket, emulator):
+    waits = "\nif tf_config['task']['type'] == 'chief': import time; time.sleep(1)"
+    flags = ["--data", write_dataset(f"{bucket}/data"), "--worker-count", 1, "--stream-logs"]
+    done = shardmill("train", "submit", "my_job", *own(ECHO + waits), *flags, "--", "{eval_files}")
+    seen = {task: json.loads(message) for _, task, message in logged(done)}
+    shard = str(emulator.local(f"{bucket}/data/versions/v1/eval-0"))
+    assert seen["workerpool0-0"]["args"] == ["--job-dir", f"{bucket}/job", shard]
+    assert seen["workerpool0-0"]["tf_config"]["task"] == {"type": "chief", "index": 0}
+    assert sorted(seen["workerpool1-0"]["tf_config"]["cluster"]) == ["chief", "worker"]
+
+    assert (
+        json.loads(shardmill("train", "describe", "my_job").stdout)["state"]
+        == "JOB_STATE_SUCCEEDED"
+    )
+    again = shardmill("train", "submit", "my_job", *own(ECHO + waits), *flags, "--", "{eval_files}")
+    assert "already submitted" in again.stderr
+    assert len(google.jobs.all) == 1
+
+
+def test_logs_have_their_true_severity_and_a_denial_gets_its_grant(google, own, bucket):
+    source = """
+import sys, warnings
+print("epoch 1: loss 0.5", file=sys.stderr)
+print("W0000 00:00:1.1 5 gpu.cc:1] slow", file=sys.stderr)
+raise OSError("job@p.iam.gserviceaccount.com does not have storage.objects.get access to gs://data/x")
+"""
+    shardmill("train", "submit", "my_job", *own(source))
+    done = shardmill("train", "stream-logs", "my_job", *WHERE, status=1)
+    lines = [(severity, message) for severity, _, message in logged(done)]
+    assert lines[:3] == [
+        ("INFO", "epoch 1: loss 0.5"),
+        ("WARNING", "W0000 00:00:1.1 5 gpu.cc:1] slow"),
+        ("ERROR", "Traceback (most recent call last):"),
+    ]
+    assert len(lines) == len(google.jobs.entries)
+    assert {severity for severity, _ in lines[2:]} == {"ERROR"}
+    assert "exited with a non-zero status of 1" in done.stderr
+    assert "gs://data --member=serviceAccount:job@p.iam.gserviceaccount.com" in done.stderr
+
+
+def test_cancelling_reaches_the_trainer(google, own):
+    source = """
+import signal, sys, time
+signal.signal(signal.SIGTERM, lambda *_: sys.exit("checkpoint saved"))
+print("ready")
+time.sleep(600)
+"""
+    shardmill("train", "submit", "my_job", *own(source))
+    for _ in polls():
+        if google.jobs.entries:
+            break
+    shardmill("train", "cancel", "my_job")
+    done = shardmill("train", "stream-logs", "my_job", status=1)
+    assert "checkpoint saved" in done.stdout and "ended as CANCELLED" in done.stderr
+    assert "already ended" in shardmill("train", "cancel", "my_job").stdout
+
+
+@pytest.mark.parametrize("fault", ["lose reply", Refusal(503, "Try again.")])
+def test_a_retry_never_starts_a_second_job(google, queued, fault):
+    google.fail(fault, "POST", "/customJobs")
+    jobs = Jobs(queued.location)
+    assert jobs.create(queued).resource == jobs.create(queued).resource
+    assert len(google.jobs.all) == 1
+
+
+def test_a_name_is_free_again_once_its_job_has_ended(google, queued, bucket):
+    jobs = Jobs(queued.location)
+    first = jobs.create(queued)
+    program = Program(write_dataset(f"{bucket}/data", version="v2"), f"{bucket}/job")
+    with pytest.raises(Failure, match="A different job named my_job is still QUEUED"):
+        jobs.create(submit.prepare("my_job", program, SETTINGS))
+    jobs.cancel(first)
+    assert jobs.create(queued).resource == jobs.find("my_job").resource != first.resource
+    with pytest.raises(Failure, match="no job named other in project my-project, region europe"):
+        jobs.find("other")
+
+
+@pytest.mark.parametrize(
+    ("status", "reason", "fix"),
+    [
+        (
+            403,
+            "Permission 'aiplatform.customJobs.create' denied on resource.",
+            "gcloud projects add-iam-policy-binding my-project --member=user:me@example.com "
+            "--role=roles/aiplatform.user",
+        ),
+        (
+            403,
+            "You do not have permission to act as service_account: job@p.iam.gserviceaccount.com.",
+            "gcloud iam service-accounts add-iam-policy-binding job@p.iam.gserviceaccount.com "
+            "--member=user:me@example.com --role=roles/iam.serviceAccountUser",
+        ),
+        (
+            400,
+            "The image 'trainer:1' does not exist.",
+            "shardmill build-images --project my-project",
+        ),
+        (401, "credentials", "gcloud auth application-default login"),
+    ],
+)
+def test_a_refusal_names_the_fix(google, queued, tmp_path, status, reason, fix):
+    settings = tmp_path / "gcloud/configurations/config_default"
+    storage.write(str(settings), b"[core]\naccount = me@example.com\n")
+    google.fail(Refusal(status, reason), "POST", "/customJobs")
+    with pytest.raises(Failure) as failure:
+        Jobs(queued.location).create(queued)
+    assert reason in str(failure.value) and fix in str(failure.value)
+
+
+@pytest.mark.parametrize(
+    ("path", "content", "message"),
+    [
+        ("versions/v1/train-1", None, "train-1 is missing"),
+        ("versions/v1/eval-0", b"da", "eval-0 has 2 bytes, not 4"),
+        ("versions/v1/transform/transform_fn/saved_model.pb", None, "transform is missing"),
+        ("manifest.json", None, "is not a dataset"),
+    ],
+)
+def test_a_damaged_dataset_starts_no_job(google, bucket, path, content, message):
+    data = write_dataset(f"{bucket}/data")
+    storage.write(f"{data}/{path}", content) if content else storage.delete(f"{data}/{path}")
+    with pytest.raises(Failure, match=message):
+        submit.train("my_job", Program(data, f"{bucket}/job"), SETTINGS)
+    assert google.requests == []

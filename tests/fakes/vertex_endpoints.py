@@ -1,0 +1,153 @@
+"""Vertex AI's models and endpoints. Deploying a model really starts its container's command."""
+
+import itertools
+import re
+import shutil
+import time
+import uuid
+from contextlib import suppress
+
+import requests
+from google.cloud import aiplatform_v1
+
+from tests.fakes.loopback import LOCATION, Refusal, free_port, parsed, route, start_container
+
+MAX_REQUEST_BYTES = 1_500_000
+
+
+def _named(resources, request):
+    [name] = re.fullmatch(r'display_name="(.*)"', request.query["filter"]).groups()
+    return [resource for resource in resources if resource["displayName"] == name]
+
+
+class Endpoints:
+    def __init__(self, folder, emulator):
+        self.folder, self.emulator = folder, emulator
+        self.models = {}
+        """Each model's versions."""
+        self.all = {}
+        self.servers = {}
+        """The process and prediction URL of each deployed model."""
+        self._ids = itertools.count(1)
+
+    def close(self):
+        for process, _ in self.servers.values():
+            process.kill()
+            process.wait()
+
+    def _done(self, parent, kind, response):
+        """Operations end at once."""
+        packed = {"@type": f"type.googleapis.com/google.cloud.aiplatform.v1.{kind}", **response}
+        return {"name": f"{parent}/operations/{next(self._ids)}", "done": True, "response": packed}
+
+    @route("GET", rf"/v1/{LOCATION}/models")
+    def list_models(self, request):
+        return {"models": _named([versions[0] for versions in self.models.values()], request)}
+
+    @route("GET", rf"/v1/({LOCATION}/models/\d+):listVersions")
+    def list_versions(self, request, name):
+        return {"models": self.models[name]}
+
+    @route("GET", rf"/v1/({LOCATION}/models/\d+)@(\d+)")
+    def get_version(self, request, name, version):
+        return self.models[name][int(version) - 1]
+
+    @route("POST", rf"/v1/({LOCATION})/models:upload")
+    def upload(self, request, parent):
+        body = parsed(aiplatform_v1.UploadModelRequest, request.json)
+        name = body.get("parentModel") or f"{parent}/models/{next(self._ids)}"
+        versions = self.models.setdefault(name, [])
+        version = str(len(versions) + 1)
+        versions.append(body["model"] | {"name": name, "versionId": version})
+        shutil.copytree(
+            self.emulator.local(body["model"]["artifactUri"]), self._copy(name, version)
+        )
+        return self._done(parent, "UploadModelResponse", {"model": name, "modelVersionId": version})
+
+    def _copy(self, name, version):
+        """Vertex AI serves from a copy that it takes at the upload."""
+        unique = uuid.uuid5(uuid.NAMESPACE_URL, f"{self.folder}/{name}@{version}")
+        return self.emulator.local(f"gs://bucket/vertex-copies/{unique}")
+
+    @route("GET", rf"/v1/{LOCATION}/endpoints")
+    def list_endpoints(self, request):
+        return {"endpoints": _named(self.all.values(), request)}
+
+    @route("POST", rf"/v1/({LOCATION})/endpoints")
+    def create(self, request, parent):
+        name = f"{parent}/endpoints/{next(self._ids)}"
+        endpoint = parsed(aiplatform_v1.Endpoint, request.json)
+        self.all[name] = endpoint | {"name": name, "deployedModels": [], "trafficSplit": {}}
+        return self._done(parent, "Endpoint", {"name": name})
+
+    @route("GET", rf"/v1/({LOCATION}/endpoints/\d+)")
+    def get(self, request, name):
+        if name not in self.all:
+            raise Refusal(404, f"Endpoint {name} is not found.")
+        return self.all[name]
+
+    @route("PATCH", rf"/v1/({LOCATION}/endpoints/\d+)")
+    def update(self, request, name):
+        assert request.query["updateMask"] == "trafficSplit"
+        self.all[name]["trafficSplit"] = request.json["trafficSplit"]
+        return self.all[name]
+
+    @route("POST", rf"/v1/({LOCATION}/endpoints/\d+):deployModel")
+    def deploy(self, request, name):
+        body = parsed(aiplatform_v1.DeployModelRequest, request.json)
+        model, version = body["deployedModel"]["model"].split("@")
+        deployed_id = str(next(self._ids))
+        if not self._serve(deployed_id, model, version):
+            error = {"code": 9, "message": "Model server exited unexpectedly."}
+            return {"name": f"{name}/operations/{deployed_id}", "done": True, "error": error}
+        deployed = {"id": deployed_id, "model": model, "modelVersionId": version}
+        self.all[name]["deployedModels"].append(body["deployedModel"] | deployed)
+        if split := body.get("trafficSplit"):
+            self.all[name]["trafficSplit"] = {
+                deployed_id if key == "0" else key: share for key, share in split.items()
+            }
+        return self._done(name, "DeployModelResponse", {"deployedModel": deployed})
+
+    def _serve(self, deployed_id, model, version):
+        """Whether the server became healthy."""
+        spec, port = self.get_version(None, model, version)["containerSpec"], free_port()
+        copy = self._copy(model, version).relative_to(self.emulator.folder)
+        variables = {
+            "AIP_HTTP_PORT": str(port),
+            "AIP_STORAGE_URI": f"gs://{copy}",
+            "AIP_HEALTH_ROUTE": spec["healthRoute"],
+            "AIP_PREDICT_ROUTE": spec["predictRoute"],
+        }
+        process = start_container(spec["command"], self.folder / deployed_id, variables)
+        self.servers[deployed_id] = process, f"http://127.0.0.1:{port}{spec['predictRoute']}"
+        while process.poll() is None:
+            with suppress(requests.ConnectionError):
+                if requests.get(f"http://127.0.0.1:{port}{spec['healthRoute']}").ok:
+                    return True
+            time.sleep(0.1)
+        del self.servers[deployed_id]
+        return False
+
+    @route("POST", rf"/v1/({LOCATION}/endpoints/\d+):undeployModel")
+    def undeploy(self, request, name):
+        endpoint, deployed_id = self.all[name], request.json["deployedModelId"]
+        if endpoint["trafficSplit"].get(deployed_id):
+            raise Refusal(400, "The deployed model still has traffic.")
+        remaining = [model for model in endpoint["deployedModels"] if model["id"] != deployed_id]
+        endpoint["deployedModels"] = remaining
+        process, _ = self.servers.pop(deployed_id)
+        process.kill()
+        process.wait()
+        return self._done(name, "UndeployModelResponse", {})
+
+    @route("POST", rf"/v1/({LOCATION}/endpoints/\d+):rawPredict")
+    def predict(self, request, name):
+        if len(request.body) > MAX_REQUEST_BYTES:
+            raise Refusal(400, "The request size exceeds the 1.500MB limit.")
+        [deployed_id] = [key for key, share in self.all[name]["trafficSplit"].items() if share]
+        reply = requests.post(self.servers[deployed_id][1], request.body)
+        if not reply.ok:
+            refusal = Refusal(reply.status_code, "")
+            refusal.body = reply.json()
+            raise refusal
+        return reply.json()
