@@ -1,0 +1,187 @@
+"""Runs a Beam graph on Dataflow, with our code and pinned dependencies shipped along."""
+
+import hashlib
+import re
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import (
+    GoogleCloudOptions,
+    PipelineOptions,
+    SetupOptions,
+    WorkerOptions,
+)
+from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner
+from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyExistsError
+
+from pipeline.cloud import services
+from pipeline.cloud.container import contents
+from pipeline.cloud.location import Location, require_remote
+from pipeline.dataset import storage
+from pipeline.errors import BadSettings, Conflict, Failure, failure_in
+
+_JOB_NAME = re.compile(r"[a-z]([-a-z0-9]{0,1022}[a-z0-9])?")
+_END_STATES = ("DONE", "FAILED", "CANCELLED", "DRAINED", "UPDATED")
+
+
+def _options(beam_args: Sequence[str]) -> PipelineOptions:
+    """The user's flags, with what they leave out filled in."""
+    options = PipelineOptions(list(beam_args))
+    cloud = options.view_as(GoogleCloudOptions)
+    location = Location.choose(cloud.project, cloud.region)
+    cloud.project, cloud.region = location.project, location.region
+    cloud.temp_location = cloud.temp_location or cloud.staging_location
+    cloud.staging_location = cloud.staging_location or cloud.temp_location
+    for flag in ("temp_location", "staging_location"):
+        if folder := getattr(cloud, flag):  # Beam refuses a bucket with no slash after it.
+            setattr(cloud, flag, folder + "/" if re.fullmatch("gs://[^/]+", folder) else folder)
+    cloud.dataflow_endpoint = cloud.dataflow_endpoint or services.override("dataflow")
+    if services.is_loopback(cloud.dataflow_endpoint):
+        # Beam speaks plain HTTP only to a host that is spelled like this.
+        cloud.dataflow_endpoint = cloud.dataflow_endpoint.replace("127.0.0.1", "localhost")
+        cloud.no_auth = True
+    return options
+
+
+def check(beam_args: Sequence[str], *, paths: Sequence[str]) -> None:
+    """Refuses what would fail on Dataflow. `paths` are all that the job will read or write."""
+    for path in paths:
+        require_remote(path, "With DataflowRunner,")
+    cloud = _options(beam_args).view_as(GoogleCloudOptions)
+    if cloud.project.isdigit():
+        raise BadSettings(
+            f"--project {cloud.project} is a project's number, and Dataflow needs its ID. "
+            "`gcloud projects list` shows both."
+        )
+    if cloud.job_name and not _JOB_NAME.fullmatch(cloud.job_name):
+        raise BadSettings(
+            f"--job_name {cloud.job_name!r} is not valid. Use lower-case letters, digits and '-', "
+            "starting with a letter, or leave the flag out."
+        )
+    if not cloud.temp_location:
+        raise BadSettings("Dataflow needs a bucket. Give --temp_location gs://BUCKET/tmp.")
+    for flag in ("temp_location", "staging_location"):
+        if not services.is_loopback(cloud.dataflow_endpoint):
+            require_remote(getattr(cloud, flag), f"--{flag}")
+        _check_writable(getattr(cloud, flag), f"--{flag}")
+
+
+def _check_writable(folder: str, flag: str) -> None:
+    """Beam would retry an upload to a missing or forbidden bucket for ten minutes."""
+    probe = storage.join(folder, f"shardmill-{uuid.uuid4().hex}")
+    try:
+        storage.write(probe, b"")
+    except FileNotFoundError:
+        raise BadSettings(
+            f"The bucket of {flag} {folder} does not exist. Check its name, or make it with "
+            "`gcloud storage buckets create`."
+        ) from None
+    storage.delete(probe)
+
+
+def job_name(name: str, output: str) -> str:
+    """One for each output, so that Dataflow itself refuses a second job while the first runs."""
+    words = re.findall("[a-z0-9]+", f"shardmill {name} {output.rstrip('/').split('/')[-1]}".lower())
+    digest = hashlib.sha256(output.rstrip("/").encode()).hexdigest()[:8]
+    return "-".join(dict.fromkeys(words))[:54].rstrip("-") + f"-{digest}"
+
+
+def _ship_code(options: PipelineOptions, scratch: str) -> None:
+    setup = options.view_as(SetupOptions)
+    setup.save_main_session = False
+    if options.view_as(WorkerOptions).sdk_container_image:
+        return
+    requirements = Path(scratch, "requirements.txt")
+    users_own = Path(setup.requirements_file).read_text() if setup.requirements_file else ""
+    requirements.write_text(contents.REQUIREMENTS.read_text() + users_own)
+    setup.requirements_file = str(requirements)
+    # Workers reach the package index faster than a laptop can upload a gigabyte of wheels.
+    setup.requirements_cache = setup.requirements_cache or "skip"
+    setup.extra_packages = [*(setup.extra_packages or []), contents.write_wheel(scratch)]
+
+
+def run(
+    graph: beam.PTransform,
+    beam_args: Sequence[str],
+    *,
+    name: str,
+    output: str,
+    paths: Sequence[str],
+) -> None:
+    """Returns when the job has succeeded. `name` and `output` make up the job's name."""
+    check(beam_args, paths=paths)
+    options = _options(beam_args)
+    cloud = options.view_as(GoogleCloudOptions)
+    cloud.job_name = cloud.job_name or job_name(name, output)
+    location = Location(cloud.project, cloud.region)
+    runner = DataflowRunner()
+    with tempfile.TemporaryDirectory() as scratch, services.explained("dataflow", location):
+        _ship_code(options, scratch)
+        try:
+            pipeline = beam.Pipeline(runner, options)
+        except ValueError as error:
+            raise BadSettings(str(error)) from None
+        pipeline | graph
+        try:
+            result = pipeline.run()
+        except DataflowJobAlreadyExistsError:
+            raise Conflict(
+                f"The Dataflow job {cloud.job_name} is still writing {output}. Wait for it, or "
+                f"cancel it: https://console.cloud.google.com/dataflow/jobs?project={cloud.project}"
+            ) from None
+        if not result.has_job:
+            raise Failure(f"No job ran: Beam only wrote the template {cloud.template_location}.")
+        print(
+            f"Dataflow job {cloud.job_name} goes on even if you stop this command:\n"
+            f"https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{result.job_id()}"
+            f"?project={cloud.project}",
+            file=sys.stderr,
+        )
+        _follow(runner.dataflow_client, result.job_id(), location)
+
+
+def _messages(client: Any, job_id: str) -> Iterator[Any]:
+    token = None
+    while token != "":
+        page, token = client.list_messages(
+            job_id, page_token=token, minimum_importance="JOB_MESSAGE_ERROR"
+        )
+        yield from page
+
+
+def _follow(client: Any, job_id: str, location: Location) -> None:
+    """Beam's own wait sleeps in steps of five seconds, and reports errors as tracebacks."""
+    shown = None
+    for _ in services.polls():
+        state = client.get_job(job_id).current_state.name.removeprefix("JOB_STATE_")
+        if state != shown:
+            print(f"The job is {state}.", file=sys.stderr)
+            shown = state
+        if state in _END_STATES:
+            break
+    if state == "FAILED":
+        for _ in islice(services.polls(), 12):  # The reason can trail the state.
+            if texts := [message.message_text for message in _messages(client, job_id)]:
+                raise failure_from(texts, location)
+    if state != "DONE":
+        raise Failure(f"The Dataflow job ended as {state}. Run the command again to resume.")
+
+
+def failure_from(texts: Sequence[str], location: Location) -> Failure:
+    """Our worker's own failure if there is one, or else the gist of the job's errors."""
+    for text in reversed(texts):
+        if ours := failure_in(text.rpartition("Traceback (most recent call last)")[2]):
+            return ours
+    gists = [
+        re.sub(r"(?m)^(Traceback .*|  .*|During handling .*|The above .*|)\n", "", text + "\n")
+        for text in texts
+    ]
+    reason = "".join(list(dict.fromkeys(gists))[-3:]).strip()
+    fix = services.resource_fix(reason, location)
+    return Failure(f"The Dataflow job failed: {reason}" + (f"\n{fix}" if fix else ""))
