@@ -1,0 +1,27 @@
+"""`shardmill build-images`."""
+
+import json
+
+import click
+
+from pipeline.cli.cloud_flags import location_flags
+
+
+@click.command()
+@location_flags
+@click.option("--staging-bucket", metavar="gs://B", required=True, help="For the source archive.")
+@click.option("--dry-run", is_flag=True, help="Print the request, and contact nothing.")
+def command(project: str | None, region: str | None, staging_bucket: str, dry_run: bool) -> None:
+    """Build the worker, trainer and serving images with Cloud Build.
+
+    They are tagged with this version, where `train submit`, `deploy` and `schedule` look for them.
+    """
+    from pipeline.cloud import images
+    from pipeline.cloud.location import Location
+
+    location = Location.choose(project, region)
+    if dry_run:
+        source = images.source_path(staging_bucket, images.context())
+        click.echo(json.dumps(images.request(location, source), indent=2))
+    else:
+        click.echo("\n".join(images.build(location, staging_bucket)))
