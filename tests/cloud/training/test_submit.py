@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 import yaml
@@ -318,3 +319,11 @@ def test_gcloud_sends_the_same_job(google, tmp_path):
     [sent] = google.jobs.all.values()
     ours = parsed(aiplatform_v1.CustomJob, job)
     assert {key: sent[key] for key in ours} == ours
+
+
+def test_the_manual_lists_every_substitution_and_its_example_is_valid():
+    manual = (Path(__file__).parents[3] / "docs/ml-engine.md").read_text()
+    for name, machine in hardware.LEGACY_MACHINES.items():
+        assert f"| `{name}` | {machine} |" in manual
+    job, _ = dry_run(config=manual.split("```yaml")[1].split("```")[0])
+    assert job["maxTrialCount"] == 12
