@@ -109,7 +109,7 @@ def deploy(model_folder: str, settings: DeploySettings) -> str:
             serving = _start(client, target, wanted, location)
         elif target.traffic_split.get(serving) != 100:
             moved = {"name": target.name, "traffic_split": {serving: 100}}
-            client.update_endpoint(endpoint=moved, update_mask="traffic_split", **REPEATABLE)
+            client.update_endpoint(endpoint=moved, update_mask="trafficSplit", **REPEATABLE)
         for old in target.deployed_models:
             is_replaced = target.traffic_split.get(old.id) or old.display_name.startswith(
                 "shardmill-"

@@ -28,6 +28,8 @@ class Endpoints:
         self.all = {}
         self.servers = {}
         """The process and prediction URL of each deployed model."""
+        self.is_healthy = None
+        """What to say of new deployments instead of starting them."""
         self._ids = itertools.count(1)
 
     def close(self):
@@ -97,7 +99,9 @@ class Endpoints:
         body = parsed(aiplatform_v1.DeployModelRequest, request.json)
         model, version = body["deployedModel"]["model"].split("@")
         deployed_id = str(next(self._ids))
-        if not self._serve(deployed_id, model, version):
+        if not (
+            self._serve(deployed_id, model, version) if self.is_healthy is None else self.is_healthy
+        ):
             error = {"code": 9, "message": "Model server exited unexpectedly."}
             return {"name": f"{name}/operations/{deployed_id}", "done": True, "error": error}
         deployed = {"id": deployed_id, "model": model, "modelVersionId": version}
@@ -125,7 +129,6 @@ class Endpoints:
                 if requests.get(f"http://127.0.0.1:{port}{spec['healthRoute']}").ok:
                     return True
             time.sleep(0.1)
-        del self.servers[deployed_id]
         return False
 
     @route("POST", rf"/v1/({LOCATION}/endpoints/\d+):undeployModel")
@@ -135,9 +138,8 @@ class Endpoints:
             raise Refusal(400, "The deployed model still has traffic.")
         remaining = [model for model in endpoint["deployedModels"] if model["id"] != deployed_id]
         endpoint["deployedModels"] = remaining
-        process, _ = self.servers.pop(deployed_id)
-        process.kill()
-        process.wait()
+        if deployed_id in self.servers:
+            self.servers[deployed_id][0].kill()
         return self._done(name, "UndeployModelResponse", {})
 
     @route("POST", rf"/v1/({LOCATION}/endpoints/\d+):rawPredict")
