@@ -1,6 +1,7 @@
 """Failures that we expect. Each message gives the value at fault, the likely cause and the fix."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -24,6 +25,12 @@ class Conflict(Failure):
     """Someone else replaced a file between our reading it and our writing it."""
 
 
+class DataCheckFailed(Failure):
+    """A refresh found the new data too unlike the old, or found none for too long."""
+
+    exit_status = 3
+
+
 class BadRecord(Exception):
     """One record cannot be used. The message is the reason in its reject line."""
 
@@ -33,3 +40,14 @@ def suggest(name: str, known: Iterable[str]) -> str:
     by_folded = {candidate.casefold(): candidate for candidate in known}
     near = difflib.get_close_matches(name.casefold(), by_folded)
     return f" Did you mean {' or '.join(repr(by_folded[n]) for n in near)}?" if near else ""
+
+
+def failure_in(log: str) -> Failure | None:
+    """The expected failure that ends a worker's traceback, which runners hand over as text."""
+    pattern = r"^pipeline\.errors\.(\w+): (.*?)(?: \[while running '|\Z)"
+    found = re.findall(pattern, log, re.MULTILINE | re.DOTALL)
+    if not found:
+        return None
+    name, message = found[-1]
+    kinds = {kind.__name__: kind for kind in Failure.__subclasses__()}
+    return kinds.get(name, Failure)(message.strip())

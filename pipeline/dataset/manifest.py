@@ -63,6 +63,8 @@ class Splitting(msgspec.Struct):
     fractions: dict[str, float]
     key: str | None = None
     seed: int = 0
+    assigned: list[str] = []
+    """The splits to which the user assigned inputs."""
 
 
 class Shard(msgspec.Struct):

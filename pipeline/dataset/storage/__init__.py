@@ -1,13 +1,14 @@
 """All of our own I/O, for local and gs:// paths alike. `Backend` documents each operation."""
 
 import functools
+import io
 import os
 import posixpath
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from pipeline.dataset.storage.backend import Backend, Entry
 from pipeline.dataset.storage.local import Local
@@ -69,6 +70,23 @@ def stream(path: str, chunk_bytes: int = CHUNK_BYTES) -> Iterator[bytes]:
         raise FileNotFoundError(2, "No such file", path)
     for start in range(0, entry.size, chunk_bytes):
         yield read(path, start, min(start + chunk_bytes, entry.size), stamp=entry.stamp)
+
+
+class Chunks(io.RawIOBase):
+    """Chunks of bytes as a file, for the libraries that want one."""
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks = filter(None, chunks)
+        self._chunk = io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if count := self._chunk.readinto(buffer):
+            return count
+        self._chunk = io.BytesIO(next(self._chunks, b""))
+        return self._chunk.readinto(buffer)
 
 
 def create(path: str, *, durable: bool = True) -> AbstractContextManager[BinaryIO]:
