@@ -20,6 +20,12 @@ class InputFile(msgspec.Struct, frozen=True, array_like=True, gc=False):
     key: str | None = None
     """An image's value in the CSV column that --key names."""
 
+    @property
+    def cost(self) -> int:
+        """Roughly the work of converting it, as so many bytes of plain JSON."""
+        to_open = 100_000 if self.path.startswith("gs://") else 10_000
+        return to_open + self.size * (8 if self.path.endswith((".bz2", ".gz")) else 1)
+
 
 class Listing(msgspec.Struct):
     kind: Literal["json", "images"]
