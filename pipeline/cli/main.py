@@ -1,6 +1,7 @@
 """The `shardmill` command."""
 
 import importlib
+import logging
 import os
 import sys
 
@@ -52,6 +53,9 @@ def shardmill() -> None:
 def main() -> None:
     # In the processes that we start, the user's own pipeline.py or trainer/ must not hide ours.
     os.environ["PYTHONSAFEPATH"] = "1"
+    # Our own warnings reach the user. Other libraries' logs are noise: errors come as exceptions.
+    logging.getLogger().addHandler(logging.NullHandler())
+    logging.getLogger("pipeline").addHandler(logging.StreamHandler())
     try:
         shardmill(prog_name="shardmill")
     except (Failure, OSError) as error:

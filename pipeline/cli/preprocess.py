@@ -1,0 +1,37 @@
+"""shardmill preprocess"""
+
+import time
+from typing import Any
+
+import click
+
+from pipeline import config
+from pipeline.cli import flags
+from pipeline.stages.settings import Settings, parse
+
+
+@click.command("preprocess", context_settings={"ignore_unknown_options": True})
+@flags.options(Settings)
+@click.option(
+    "--config", "config_path", metavar="FILE", help="YAML with these flags' names as keys."
+)
+@click.argument("beam_args", nargs=-1, type=click.UNPROCESSED, metavar="[BEAM FLAGS]")
+def command(config_path: str | None, beam_args: tuple[str, ...], **given: Any) -> None:
+    """Turn JSON or images into sharded TFRecords.
+
+    Other flags go to Beam, such as --runner DataflowRunner with --project, --region and
+    --temp_location. Without a runner, the job uses all of this machine's cores.
+    """
+    started = time.monotonic()
+    from pipeline.cli import summary
+    from pipeline.stages.run import preprocess
+
+    configured = config.read(config_path) if config_path else {}
+    settings, configured_beam_args = parse(configured | flags.given(given))
+    if settings.dry_run:
+        from pipeline.stages.estimate import estimate
+
+        click.echo(summary.of_estimate(estimate(settings, [*configured_beam_args, *beam_args])))
+        return
+    outcome = preprocess(settings, [*configured_beam_args, *beam_args], show_progress=True)
+    click.echo(summary.of_outcome(outcome, time.monotonic() - started))

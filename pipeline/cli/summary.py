@@ -1,0 +1,57 @@
+"""What `preprocess` prints when it is done."""
+
+from collections.abc import Iterator
+
+from rich.filesize import decimal
+
+from pipeline.dataset import storage
+from pipeline.dataset.manifest import Label, version_folder
+from pipeline.stages.run import Outcome
+
+_CLASSES_SHOWN = 8
+
+
+def of_outcome(outcome: Outcome, seconds: float) -> str:
+    made = outcome.manifest
+    if not outcome.is_new:
+        return f"Nothing has changed: {outcome.root} stays at version {made.version}."
+    title = f"Published version {made.version} of {outcome.root} in {seconds:.1f} s."
+    return "\n".join([title, *(f"  {name:11}{text}" for name, text in _facts(outcome))])
+
+
+def _facts(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    made, counts, duplicates = (
+        outcome.manifest,
+        outcome.manifest.counts,
+        outcome.manifest.duplicates,
+    )
+    yield (
+        "records",
+        f"{counts.read:,} read: {counts.written:,} written, {counts.rejected:,} rejected, "
+        f"{counts.filtered:,} filtered",
+    )
+    for name, split in made.splits.items():
+        size = decimal(sum(shard.num_bytes for shard in split.shards))
+        shards = f"{len(split.shards)} shard{'' if len(split.shards) == 1 else 's'}"
+        yield f"{name} ", f"{split.num_records:,} records in {shards}, {size}"
+    if made.label:
+        yield "label", _label(made.label)
+    if duplicates.path:
+        yield (
+            "duplicates",
+            f"{duplicates.repeats:,} repeats, {duplicates.conflicts:,} with conflicting labels, "
+            f"{duplicates.leaks:,} leaking between splits: "
+            + storage.join(outcome.root, duplicates.path),
+        )
+    for path in made.rejects[-1:]:
+        yield "rejects", storage.join(outcome.root, path)
+    yield "report", storage.join(outcome.root, version_folder(made.version), "report.html")
+
+
+def _label(label: Label) -> str:
+    if label.task == "regression":
+        return f"{label.name}: a number, for regression"
+    shown = ", ".join(n if n.isprintable() else repr(n) for n in label.classes[:_CLASSES_SHOWN])
+    more = ", ..." if len(label.classes) > _CLASSES_SHOWN else ""
+    several = ", several a record" if label.task == "multi_label" else ""
+    return f"{label.name}: {len(label.classes):,} classes{several} ({shown}{more})"

@@ -1,0 +1,106 @@
+"""Measuring features, and what follows from the measurements."""
+
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.dataset.manifest import IMAGE, Feature, FeatureType
+from pipeline.report.statistics import FeatureStatistics, Statistics
+
+_SAMPLE_VALUES = 4096
+_SAMPLE_VALUES_IN_ALL = 100_000
+_SAMPLE_CHARACTERS = 100
+_CATEGORY_BYTES = 64
+_ID_NAME = re.compile(r"(^|[_. -])(?i:id|uuid|guid)$|[a-z]I[dD]$")
+
+
+def sample_size(num_features: int) -> int:
+    return max(min(_SAMPLE_VALUES, _SAMPLE_VALUES_IN_ALL // max(num_features, 1)), 256)
+
+
+def measure(batch: pa.RecordBatch, num_samples: int) -> Statistics:
+    """The rows must be shuffled, which makes their head a uniform sample."""
+    return {
+        name: _measure(column, 0 if name == IMAGE else num_samples)
+        for name, column in zip(batch.schema.names, batch.columns, strict=True)
+        if column.null_count < len(column)
+    }
+
+
+def add(total: Statistics, more: Statistics) -> None:
+    for name, new in more.items():
+        if (old := total.get(name)) is None:
+            total[name] = new
+            continue
+        extremes = [x for s in (old, new) for x in (s.minimum, s.maximum) if x is not None]
+        total[name] = FeatureStatistics(
+            num_present=old.num_present + new.num_present,
+            num_values=old.num_values + new.num_values,
+            min_length=min(old.min_length, new.min_length),
+            max_length=max(old.max_length, new.max_length),
+            minimum=min(extremes),
+            maximum=max(extremes),
+            total=old.total + new.total,
+            sample=_merge_samples(old, new),
+        )
+
+
+def describe(
+    name: str, stored: FeatureType, known: FeatureType | None, is_list: bool, of: FeatureStatistics
+) -> Feature:
+    """The manifest's entry for a feature. Its type is `known` if declared, or kept from before."""
+    distinct = len(set(of.sample))
+    is_short = (of.maximum or 0) <= _CATEGORY_BYTES
+    is_category = stored == "text" and is_short and 0 < distinct <= len(of.sample) * 0.5
+    has_one_length = is_list and of.min_length == of.max_length > 0
+    return Feature(
+        type=known or ("category" if is_category else stored),
+        is_list=is_list,
+        length=of.max_length if has_one_length else None,
+        is_identifier=name == "id" or (not is_list and _is_identifier(name, stored, of)),
+        num_present=of.num_present,
+    )
+
+
+def _is_identifier(name: str, stored: FeatureType, of: FeatureStatistics) -> bool:
+    unique = len(set(of.sample)) / len(of.sample) if of.sample else 0
+    if _ID_NAME.search(name):
+        return unique > 0.9
+    if unique < 0.99 or len(of.sample) < 20:
+        return False
+    if stored == "int":  # A row number.
+        return (of.maximum or 0) - (of.minimum or 0) < 1.1 * of.num_values
+    # Prose has spaces or, in scripts that do without them, is not ASCII.
+    codes = sum(str(value).isascii() and " " not in str(value) for value in of.sample)
+    return stored == "text" and codes > 0.95 * len(of.sample)
+
+
+def _measure(column: pa.Array, num_samples: int) -> FeatureStatistics:
+    is_list = pa.types.is_list(column.type)
+    values = column.flatten() if is_list else column
+    lengths = pc.min_max(pc.list_value_length(column)).as_py() if is_list else {"min": 1, "max": 1}
+    is_text = values.type == pa.binary()
+    amounts = pc.binary_length(values) if is_text else values.cast(pa.float64(), safe=False)
+    extremes = pc.min_max(amounts).as_py()
+    sample = values.drop_null()[:num_samples].to_pylist()
+    if is_text:
+        sample = [text[:_SAMPLE_CHARACTERS].decode(errors="ignore") for text in sample]
+    return FeatureStatistics(
+        num_present=len(column) - column.null_count,
+        num_values=len(values) - values.null_count,
+        min_length=lengths["min"],
+        max_length=lengths["max"],
+        minimum=extremes["min"],
+        maximum=extremes["max"],
+        total=pc.sum(amounts).as_py(),
+        sample=sample,
+    )
+
+
+def _merge_samples(old: FeatureStatistics, new: FeatureStatistics) -> list:
+    """Both samples or, if that is too many, a part of each in proportion to what it stands for."""
+    if len(old.sample) + len(new.sample) <= 2 * _SAMPLE_VALUES:
+        return old.sample + new.sample
+    from_old = round(_SAMPLE_VALUES * old.num_values / (old.num_values + new.num_values))
+    return old.sample[:from_old] + new.sample[: _SAMPLE_VALUES - from_old]

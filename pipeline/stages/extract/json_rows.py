@@ -1,0 +1,106 @@
+"""The rows of a unit of JSON."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.dataset import storage
+from pipeline.errors import Failure
+from pipeline.inputs import leaves, ranges, records
+from pipeline.inputs.records import Part
+from pipeline.inputs.rows import RowReader, Rows
+from pipeline.inputs.values import Storage
+from pipeline.stages import hashing, table
+from pipeline.stages.extract.tally import Rejected, Tally
+from pipeline.stages.rules import Rules
+from pipeline.stages.units import JsonUnit
+
+_BATCH_RECORDS = 4096
+_BATCH_BYTES = 2 << 20
+"""Enough to spread the cost of each call to Arrow, and little enough to stay in the CPU's cache."""
+
+
+@dataclass
+class _Batch:
+    """Raw records, which may come from many small files."""
+
+    records: list[bytes] = field(default_factory=list)
+    files: list[int] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    num_bytes: int = 0
+
+
+def json_rows(
+    unit: JsonUnit, rules: Rules, types: Mapping[str, Storage], tally: Tally
+) -> Iterator[pa.RecordBatch]:
+    reader = RowReader(rules.recipe, types)
+    paths = {file: part.source.path for file, part in zip(unit.files, unit.parts, strict=True)}
+    for batch in _batches(unit, rules.recipe.records, tally):
+        rows = reader.read(batch.records)
+        for at, reason in sorted(rows.rejects.items()):
+            path = paths[batch.files[at]]
+            tally.reject(path, Rejected(path, batch.positions[at], reason))
+        valid = ~np.isin(rows.indexes, list(rows.rejects))
+        tally.counts.filtered += len(batch.records) - len(rows.rejects) - int(valid.sum())
+        tally.dropped |= reader.leaves.dropped
+        table.unite(tally.kinds, rows.kinds)
+        if not rules.recipe.paths and len(tally.kinds) > leaves.MAX_FEATURES:
+            raise Failure(leaves.TOO_MANY)
+        yield tally.keep(rules, _tags(rows, batch, unit.split, rules), rows.columns, valid)
+
+
+def _tags(rows: Rows, batch: _Batch, split: str | None, rules: Rules) -> table.Tags:
+    def hash_of(name: str | None) -> np.ndarray:
+        found = name is not None and name in rows.raw
+        return hashing.of_values(rows.raw[str(name)]) if found else np.zeros(count, np.uint64)
+
+    count = len(rows.indexes)
+    identities = hashing.of_values(rows.ids)
+    if (no_id := identities == hashing.MISSING).any():
+        others = {name: values for name, values in rows.raw.items() if name != rules.label}
+        identities = np.where(no_id, hashing.of_rows(others, count), identities)
+    keys = hash_of(rules.splitting.key)
+    keys = np.where(keys == hashing.MISSING, identities, keys)
+    return table.Tags(
+        place=hashing.places(keys, identities, split, rules),
+        identity=identities,
+        key=keys,
+        label=hash_of(rules.label),
+        file=np.array(batch.files)[rows.indexes],
+        position=np.array(batch.positions)[rows.indexes],
+    )
+
+
+def _batches(unit: JsonUnit, array: str | None, tally: Tally) -> Iterator[_Batch]:
+    def fetch(part: Part) -> bytes | None:
+        return None if part.start else part.source.read(0, min(part.end, ranges.CHUNK_BYTES))
+
+    near = unit.parts[0].source.path
+    is_slow = storage.is_remote(near)
+    firsts = storage.overlap(fetch, unit.parts, near=near) if is_slow else map(fetch, unit.parts)
+    batch, bytes_before = _Batch(), 0
+    for file, part, first in zip(unit.files, unit.parts, firsts, strict=True):
+        reader = records.Reader(part, array, first)
+        for found, positions in reader.batches():
+            tally.read(part.source.path, len(found))
+            tally.progress = bytes_before + reader.range.bytes_done
+            if reader.layout == "document":
+                positions = [-number for number in positions]
+            for start in range(0, len(found), _BATCH_RECORDS):
+                some = found[start : start + _BATCH_RECORDS]
+                batch.records += some
+                batch.files += [file] * len(some)
+                batch.positions += positions[start : start + _BATCH_RECORDS]
+                batch.num_bytes += sum(map(len, some))
+                if len(batch.records) >= _BATCH_RECORDS or batch.num_bytes >= _BATCH_BYTES:
+                    yield batch
+                    batch = _Batch()
+        bytes_before += part.end - part.start
+        if part.end - part.start == part.source.size:
+            records.check_receipts(part.source, [reader.receipt()])
+        else:
+            tally.receipt = reader.receipt()
+    if batch.records:
+        yield batch

@@ -1,0 +1,80 @@
+"""A process that imports Beam while the launcher does, and then forks Beam's local workers.
+
+Beam would start each worker as a new interpreter once the launcher is ready, and so pay for the
+imports twice in a row. The nursery also takes the workers with it when the launcher dies.
+"""
+
+import gc
+import importlib
+import os
+import signal
+import subprocess
+import sys
+from typing import NoReturn
+
+
+class Nursery:
+    """The launcher's end."""
+
+    def __init__(self, *modules: str) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, *modules],
+            stdin=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,
+            # The workers already fill the cores, so libraries must not start threads of their own.
+            env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+        )
+
+    def start_worker(self, control_address: str, worker_id: str) -> None:
+        assert self._process.stdin
+        self._process.stdin.write(f"{control_address} {worker_id}\n".encode())
+
+    def has_died(self) -> bool:
+        return self._process.poll() is not None
+
+    def close(self) -> None:
+        assert self._process.stdin
+        self._process.stdin.close()
+        self._process.wait()
+
+
+def _serve(modules: list[str]) -> None:
+    gc.disable()
+    for module in ("apache_beam.runners.worker.sdk_worker", *modules):
+        importlib.import_module(module)
+    gc.freeze()
+    gc.set_threshold(50_000)  # Parsed records have no cycles, and scanning them is wasted time.
+    gc.enable()
+    signal.signal(signal.SIGCHLD, _stop_if_a_worker_died)
+    for request in sys.stdin:
+        if os.fork() == 0:
+            _work(*request.split())
+    _stop()
+
+
+def _work(control_address: str, worker_id: str) -> NoReturn:
+    import logging
+
+    from apache_beam.runners.worker.sdk_worker import SdkHarness
+
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    logging.disable()  # The launcher is told of every error, and reports it once.
+    try:
+        SdkHarness(control_address, worker_id=worker_id, data_buffer_time_limit_ms=0).run()
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def _stop_if_a_worker_died(*_: object) -> None:
+    if os.wait()[1]:
+        _stop()
+
+
+def _stop() -> None:
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1:])

@@ -1,0 +1,81 @@
+"""The plan of one run. The launcher writes it to scratch, and the graph holds only its path."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+from xxhash import xxh3_128_hexdigest
+
+from pipeline import __version__
+from pipeline.dataset import storage
+from pipeline.dataset.manifest import Feature, Label, Manifest, version_folder
+from pipeline.stages.drift import Limits
+from pipeline.stages.rules import Rules
+
+T = TypeVar("T")
+
+
+class Plan(msgspec.Struct, frozen=True, kw_only=True):
+    root: str
+    scratch: str
+    """Relative to `root`. Every attempt at the same next version shares it, and so resumes."""
+    attempt: str
+    version: str
+    dataset_id: str
+    created: str
+    rules: Rules
+    max_reject_rate: float
+    transform: str | None
+    """"auto", the source of the user's file, or None."""
+    limits: Limits | None
+    previous: Manifest | None
+    previous_stamp: str | None
+    kept_features: dict[str, Feature]
+    """The previous version's features that keep their type."""
+    kept_label: Label | None
+    appends: bool
+    """The units hold only added inputs. The others are on standby, in case of a reshuffle."""
+    num_appended: int
+    """The previous version's records that were added since it was last shuffled as a whole."""
+
+    def path(self, *parts: str) -> str:
+        return storage.join(self.root, *parts)
+
+    @property
+    def folder(self) -> str:
+        return version_folder(self.version)
+
+    def own(self, name: str) -> str:
+        """The path of a scratch file that is this attempt's alone."""
+        return self.path(self.scratch, self.attempt, name)
+
+    def once(self, step: str, key: Any, compute: Callable[[str], T], kind: type[T]) -> T:
+        """The result of `compute(name)`, or the one that an earlier attempt left for this key.
+
+        The name, relative to the dataset, is a prefix for any scratch files that it needs.
+        """
+        name = storage.join(self.scratch, step, digest(key))
+        try:
+            return msgspec.msgpack.decode(storage.read(self.path(name)), type=kind)
+        except (FileNotFoundError, msgspec.DecodeError):  # The latter after a power cut.
+            result = compute(name)
+        storage.write(self.path(name), msgspec.msgpack.encode(result), durable=False)
+        return result
+
+    def report(self, phase: str, task: int, done: int, total: int = 0) -> None:
+        """Tells the launcher of progress, in a file's name, which it sees on any runner."""
+        storage.write(self.own(f"progress/{phase}.{task}.{done}.{total}"), b"", durable=False)
+
+    def save(self) -> str:
+        storage.write(self.own("plan"), msgspec.msgpack.encode(self), durable=False)
+        return self.own("plan")
+
+
+@functools.lru_cache(1)
+def load(path: str) -> Plan:
+    return msgspec.msgpack.decode(storage.read(path), type=Plan)
+
+
+def digest(value: Any) -> str:
+    return xxh3_128_hexdigest(msgspec.msgpack.encode((__version__, value)))

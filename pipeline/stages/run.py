@@ -1,0 +1,150 @@
+"""One run of preprocessing, as the launcher sees it.
+
+It imports nothing slow until it knows that there is work, and has workers loading meanwhile.
+"""
+
+import os
+import uuid
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import msgspec
+
+from pipeline.dataset import manifest, storage, versions
+from pipeline.dataset.manifest import Manifest
+from pipeline.errors import BadSettings, Failure
+from pipeline.inputs import paths
+from pipeline.inputs.listing import list_inputs
+from pipeline.stages import changes, rules, transform
+from pipeline.stages.changes import Changes
+from pipeline.stages.drift import Limits
+from pipeline.stages.ledger import Ledger
+from pipeline.stages.plan import Plan, digest
+from pipeline.stages.runner import Runner
+from pipeline.stages.settings import Settings
+
+_WORTH_WORKERS = 24 << 20
+"""In `InputFile.cost`: about a third of a second's work, which is what local workers cost."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    root: str
+    manifest: Manifest
+    is_new: bool
+    input_changed: datetime
+    """When a run last found new or changed input."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a run has found out before it writes anything."""
+
+    plan: Plan
+    ledger: Ledger
+    changes: Changes
+
+
+def preprocess(
+    settings: Settings,
+    beam_args: Sequence[str] = (),
+    *,
+    limits: Limits | None = None,
+    show_progress: bool = False,
+) -> Outcome:
+    """Brings the dataset up to date with its inputs. `limits` are those of the data check."""
+    runner = Runner(beam_args, paths=[settings.output, *settings.input])
+    job = prepare(settings, limits)
+    plan, is_new = job.plan, job.changes.extent != "nothing"
+    try:
+        if is_new:
+            _run(job, settings, runner, show_progress)
+    except (Failure, OSError):
+        now, stamp = versions.current(plan.root)
+        if stamp == plan.previous_stamp:
+            storage.delete_tree(plan.own(""))
+            raise
+        if not now or now.created != plan.created:  # The winner's clean-up may be what failed us.
+            versions.sweep(plan.root)
+            raise versions.lost_race(plan.root) from None
+    versions.sweep(plan.root)
+    described = manifest.load(plan.root, plan.version if is_new else None)
+    return Outcome(plan.root, described, is_new, datetime.fromisoformat(job.ledger.input_changed))
+
+
+def prepare(settings: Settings, limits: Limits | None = None) -> Job:
+    root = storage.absolute(settings.output)
+    if storage.stat(root):
+        raise BadSettings(f"--output {settings.output} is a file. Name a folder for the dataset.")
+    for expression in filter(None, [settings.where, *(f.path for f in settings.features)]):
+        paths.parse(expression)
+    listing = list_inputs(settings.input, label=settings.label, key=settings.key, exclude=root)
+    current, stamp = versions.current(root)
+    previous = None if settings.rebuild else current
+    chosen = rules.derive(settings, listing, previous)
+    program = _transform(settings, chosen)
+
+    now = datetime.now(UTC).isoformat()
+    wanted = Ledger(chosen, settings.max_reject_rate, program, listing.files, now)
+    found = changes.compare(root, previous, wanted)
+    same_input = found.before and set(found.files) <= set(found.before.files)
+    changed = found.before.input_changed if same_input and found.before else now
+    number = versions.next_number(root)
+    plan = Plan(
+        root=root,
+        scratch=versions.scratch_folder(number),
+        attempt=uuid.uuid4().hex[:8],
+        version=versions.name(
+            number, digest((chosen, program, found.files, previous and previous.version))
+        ),
+        dataset_id=current.dataset_id if current else uuid.uuid4().hex,
+        created=now,
+        rules=chosen,
+        max_reject_rate=settings.max_reject_rate,
+        transform=program,
+        limits=limits,
+        previous=previous,
+        previous_stamp=stamp,
+        kept_features=changes.kept_features(previous, chosen),
+        kept_label=changes.kept_label(previous, chosen),
+        appends=found.extent == "additions",
+        num_appended=found.before.num_appended if found.before else 0,
+    )
+    ledger = msgspec.structs.replace(wanted, files=found.files, input_changed=changed)
+    return Job(plan, ledger, found)
+
+
+def _transform(settings: Settings, chosen: rules.Rules) -> str | None:
+    usual = "auto" if chosen.recipe.kind == "json" and chosen.label else "none"
+    asked = settings.transform or usual
+    if asked in ("none", "auto"):
+        return None if asked == "none" else asked
+    return transform.check_program(asked)
+
+
+def _run(job: Job, settings: Settings, runner: Runner, show_progress: bool) -> None:
+    plan, before = job.plan, job.changes.before
+    files = list(enumerate(job.ledger.files))
+    num_old = len(before.files) if plan.appends and before else 0
+    decoder = "json_rows" if plan.rules.recipe.kind == "json" else "image_rows"
+    cost = sum(file.cost for _, file in files[num_old:])
+    may_reshuffle = 5 * (len(files) - num_old) > len(files)
+    with runner.workers(
+        "pipeline.stages.graph",
+        f"pipeline.stages.extract.{decoder}",
+        worthwhile=cost * (4 if num_old and may_reshuffle else 1) > _WORTH_WORKERS,
+    ):
+        from pipeline.stages import graph, planning, progress, units
+
+        reusable = (None, None) if plan.appends else (plan.previous, before)
+        work = planning.cut(plan.root, files[num_old:], plan.rules, *reusable)
+        standby = planning.cut(plan.root, files[:num_old], plan.rules, plan.previous, before)
+        storage.write(plan.own("units"), units.encode(work), durable=False)
+        storage.write(plan.own("standby"), units.encode(standby), durable=False)
+        job.ledger.save(plan.own("ledger"))
+        mill = graph.Mill(plan.save())
+        total = sum(unit.size for unit in work)
+        with progress.show(plan, total) if show_progress else nullcontext():
+            runner.run(mill, name=os.path.basename(plan.root), output=plan.root)
