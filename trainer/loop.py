@@ -45,6 +45,8 @@ def fit(settings: Settings, plan: job.Plan, problem: Problem, devices: Devices) 
         return checkpoint
 
     shuffled = problem.batches("train", replica_batch, seed=plan.seed + state.step)
+    # Unless told that it never ends, the workers ask one another before every batch.
+    shuffled = shuffled.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
     batches = iter(devices.strategy.distribute_datasets_from_function(lambda _: shuffled))
     step = _training_step(problem, devices, network, optimizer)
     evaluate = _evaluation(problem, devices, network, replica_batch)

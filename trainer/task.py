@@ -44,6 +44,8 @@ def main(check: bool, data: str, job_dir: str, **flags: Any) -> None:
     if role is None:
         log.info("The trainer all-reduces and evaluates by itself, so this task has no work.")
         return
+    if not role.is_chief:
+        log.setLevel(logging.WARNING)  # The chief reports the same figures.
     dataset, chosen = plan.make(settings)
     metrics = job.read(settings.path(job.METRICS_FILE), job.Metrics)
     if metrics and metrics.epochs >= chosen.epochs:

@@ -7,13 +7,16 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline.dataset import storage
-from pipeline.errors import Failure
+from pipeline.errors import BadRecord, Failure
 from pipeline.model import card
+from pipeline.model.answers import Answers
+from pipeline.model.items import Item, on_good
 
 
 class Model:
     def __init__(self, folder: str) -> None:
         self.card = card.load(folder)
+        self._answers = Answers(self.card.label)
         if storage.is_remote(folder):  # Loading makes many small reads.
             self._copy = tempfile.TemporaryDirectory(prefix="shardmill-model-")
             storage.copy_tree(folder, self._copy.name)
@@ -32,3 +35,24 @@ class Model:
         """A row for each encoded image or serialized example: probabilities, or one number."""
         batch = {self.card.input_name: tf.convert_to_tensor(inputs, tf.string)}
         return self._serve(**batch)["scores"].numpy()
+
+    def answer(self, items: Sequence[Item]) -> list[Item]:
+        """The members of a JSON object for each input. A bad record stays what it is."""
+        size = self.card.batch_size
+        batches = (items[start : start + size] for start in range(0, len(items), size))
+        return [answer for batch in batches for answer in on_good(self._answer, batch)]
+
+    def warm_up(self) -> None:
+        """The first call optimises the graph, which takes longer than a request may."""
+        is_json = self.card.recipe.kind == "json"
+        self.answer([b"" if is_json else tf.io.encode_jpeg(tf.zeros([8, 8, 3], "uint8")).numpy()])
+
+    def _answer(self, inputs: list[bytes]) -> Sequence[Item]:
+        try:
+            return self._answers(self.scores(inputs))
+        except tf.errors.InvalidArgumentError as error:  # A user's transform may refuse a value.
+            if len(inputs) == 1:
+                reason = error.message.strip().rpartition("\n\n")[2].partition("\n")[0]
+                return [BadRecord(f"the model refuses it: {reason[:200]}")]
+        middle = len(inputs) // 2
+        return [*self._answer(inputs[:middle]), *self._answer(inputs[middle:])]
