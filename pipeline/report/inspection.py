@@ -18,16 +18,22 @@ _RECORD_FILE = re.compile(r"tfrec|\.records?\b|-\d+-of-\d+")
 _KINDS = {bytes: "bytes", float: "float", int: "int64"}
 
 
-def inspect(path: str, count: int, split: str | None, version: str | None) -> dict[str, Any]:
+def inspect(
+    paths: Sequence[str], count: int, split: str | None, version: str | None
+) -> dict[str, Any]:
     """A description that JSON can hold, with `count` sample records."""
-    path = storage.absolute(path)
-    if path.endswith(f"/{manifest.FILE_NAME}"):
-        path = path.removesuffix(f"/{manifest.FILE_NAME}")
-    files = [] if storage.stat(storage.join(path, manifest.FILE_NAME)) else _record_files(path)
-    if not files:
-        return _dataset(path, manifest.load(path, version), count, split)
+    paths = [storage.absolute(path).removesuffix(f"/{manifest.FILE_NAME}") for path in paths]
+    files = []
+    for path in paths:
+        found = [] if storage.stat(storage.join(path, manifest.FILE_NAME)) else _record_files(path)
+        if not found:
+            about = manifest.load(path, version)
+            if len(paths) > 1:
+                raise BadSettings(f"{path} is a dataset. Inspect it by itself.")
+            return _dataset(path, about, count, split)
+        files += found
     if split or version:
-        raise BadSettings(f"--split and --version need a dataset, and {path} has no manifest.")
+        raise BadSettings(f"--split and --version need a dataset, and {paths[0]} has no manifest.")
     return _files(files, count)
 
 
