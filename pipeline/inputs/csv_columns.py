@@ -53,7 +53,9 @@ def find(
     key_column = _named(source, header, "--key", key)
     label_column = _named(source, header, "--label", label)
     taken = {path, *other_paths, label_column}
-    free = [column for column in range(width) if values[column] and column not in taken]
+    free = [column for column in range(width) if column not in taken]
+    # A blank column is nothing, unless it is the label's: another must not take its place.
+    free = [i for i in free if values[i] or (header and _LABEL_HEADING.fullmatch(header[i]))]
     split = next((column for column in free if _is_split(header, column, path, values)), None)
     free = [column for column in free if column not in (split, key_column)]
     if header is None:

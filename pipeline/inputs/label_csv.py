@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from pipeline.dataset import storage
 from pipeline.dataset.storage import Entry
-from pipeline.errors import Failure
+from pipeline.errors import BadSettings, Failure
 from pipeline.inputs import csv_columns, file_kinds, split_names
 from pipeline.inputs.csv_columns import SAMPLE_ROWS, Row
 from pipeline.inputs.files import InputFile
@@ -138,7 +138,10 @@ def _stat_all(paths: Iterable[str]) -> dict[str, Entry | None]:
 def _split(table: InputFile, row: Row, column: int | None) -> str | None:
     if column is None or row[column].lower() in csv_columns.NO_SPLIT:
         return table.split
-    split = split_names.canonical(row[column])
+    try:
+        split = split_names.canonical(row[column])
+    except BadSettings as error:
+        raise Failure(f"{table.path}, line {row.line}: {error}") from None
     if table.split not in (None, split):
         raise Failure(
             f"{table.path} is assigned to {table.split!r}, but line {row.line} says "
@@ -150,10 +153,10 @@ def _split(table: InputFile, row: Row, column: int | None) -> str | None:
 def _label_parser(source: str, cells: set[str]) -> Callable[[str], list[str]]:
     """How to get the labels from a cell. What all the cells share shows whether they are lists."""
     unclear = sorted(cell for cell in cells if "," in cell)
-    if unclear and all(re.fullmatch(r"[-+\d.,]+", cell) for cell in cells):
+    if unclear and all(re.fullmatch(r"[-+\d.,\s]+", cell) for cell in cells):
         raise Failure(
             f"{source} has the label {unclear[0]!r}, which may be one number or two labels. "
-            "Write decimals with a point, and give each label its own column."
+            "Write numbers like 1234.5, and give each label its own column."
         )
     with suppress(ValueError, SyntaxError):  # A column of lists, as pandas writes it.
         lists = {cell: ast.literal_eval(cell) for cell in cells if cell[0] + cell[-1] == "[]"}

@@ -132,6 +132,7 @@ def test_a_missing_image_is_listed_without_a_stamp_even_in_the_first_row(folder)
 
 def test_paths_alone_are_unlabelled(folder):
     assert labels(folder, "path\na.jpg\nb.jpg\n") == [("a.jpg",), ("b.jpg",)]
+    assert labels(folder, "path,label,notes\na.jpg,,blurry\n") == [("a.jpg",)]
     assert list_inputs([f"{folder}/labels.csv"]).labelled_by is None
 
 
@@ -146,6 +147,8 @@ def test_paths_alone_are_unlabelled(folder):
         ("photos/a.jpg,cat\n", {}, "None of the images .* relative to"),
         ("a.jpg,b.jpg,cat\n", {}, "several images"),
         ("path,age,sex\na.jpg,3,f\n", {}, "'age', 'sex'. Choose one with --label"),
+        ("a.jpg;1\xa0234,5\n", {}, "one number or two labels"),
+        ("path,split\na.jpg,../up\n", {}, r"line 2: '\.\./up' cannot name a split"),
         ("a.jpg,cat,640\n", {}, "Add a header"),
         ("a.jpg;3,5\nb.jpg;4\n", {}, "'3,5', which may be one number or two labels"),
         ("path,label,by\na.jpg,cat, small,me\n", {}, "line 2 has more values"),
