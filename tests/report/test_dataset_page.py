@@ -59,8 +59,8 @@ def test_an_image_dataset(photos):
 def test_a_json_dataset(rows):
     page = rows.read_text()
     features = section(page, "features")
-    assert "n int In 90.0% of records 0 to 2, mean 1 " in features
-    assert "kind category label In 100.0% of records a 75.0% b 25.0%" in features
+    assert "n int Missing in 10 (10.0%) 0 to 2, mean 1 " in features
+    assert "kind category label In every record a 75.0% b 25.0%" in features
     assert re.findall(r'title="from (\d): 33.3%"', page) == ["0", "1", "2"]
     assert section(page, "samples").count(MARKUP) == 1 + 5
     assert "No record was rejected" in page
