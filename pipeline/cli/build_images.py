@@ -4,11 +4,12 @@ import json
 
 import click
 
-from pipeline.cli.cloud_flags import location_flags
+from pipeline.cli import flags
+from pipeline.cloud.location_settings import LocationSettings
 
 
 @click.command()
-@location_flags
+@flags.options(LocationSettings)
 @click.option("--staging-bucket", metavar="gs://B", required=True, help="For the source archive.")
 @click.option("--dry-run", is_flag=True, help="Print the request, and contact nothing.")
 def command(project: str | None, region: str | None, staging_bucket: str, dry_run: bool) -> None:

@@ -2,17 +2,22 @@
 
 import difflib
 import json
+import re
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from pipeline.cli.cloud_flags import flags, location_flags
+from pipeline import config
+from pipeline.cli import flags
+from pipeline.cloud.location_settings import LocationSettings
+from pipeline.cloud.training.vertex_settings import VertexSettings
 
 if TYPE_CHECKING:
     from pipeline.cloud.training.jobs import Job, Jobs
     from pipeline.cloud.training.program import Program
 
 COUNT = click.IntRange(min=0)
+_UNMARKED = "trainer arguments that do not follow --"
 
 
 class _Verbs(click.Group):
@@ -28,21 +33,23 @@ class _WithTrainerFlags(click.Command):
     ignore_unknown_options = True
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ours = [flag for param in self.params for flag in param.opts if flag.startswith("--")]
-        for word in args[: args.index("--") if "--" in args else None]:
+        num_marked = len(args) - args.index("--") - 1 if "--" in args else 0
+        rest = super().parse_args(ctx, args)
+        ctx.meta[_UNMARKED] = unmarked = ctx.params["args"][: len(ctx.params["args"]) - num_marked]
+        ours = [flag.replace("_", "-") for param in self.params for flag in param.opts]
+        for word in (word for word in unmarked if word.startswith("--")):
             flag = word.partition("=")[0].replace("_", "-")
-            near = difflib.get_close_matches(flag, ours, n=1, cutoff=0.88)
-            if near and flag.startswith("--") and flag not in ours:
+            if near := difflib.get_close_matches(flag, ours, n=1, cutoff=0.88):
                 message = f"Did you mean {near[0]}? If {word} is for your trainer, put it after --."
                 raise click.UsageError(message, ctx)
-        return super().parse_args(ctx, args)
+        return rest
 
 
 def _split_commas(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> list[str]:
     return [part.strip() for value in values for part in value.split(",") if part.strip()]
 
 
-program_flags = flags(
+_PROGRAM_FLAGS = (
     click.option("--data", metavar="DIR", help="The dataset."),
     click.option("--data-version", metavar="ID", help="An earlier version of the dataset."),
     click.option("--job-dir", metavar="DIR", help="For the model, checkpoints, logs and metrics."),
@@ -57,6 +64,12 @@ program_flags = flags(
     ),
     click.argument("args", nargs=-1, type=click.UNPROCESSED, metavar="[-- TRAINER_FLAGS]"),
 )
+
+
+def program_flags(command: Any) -> Any:
+    for option in reversed(_PROGRAM_FLAGS):
+        command = option(command)
+    return command
 
 
 def _pop_program(options: dict[str, Any]) -> "Program":
@@ -111,34 +124,16 @@ def local(distributed: bool, start_port: int | None, **options: Any) -> None:
     _write_report(program.job_dir)
 
 
-def _parse_labels(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Any:
-    return dict(label.partition("=")[::2] for label in _split_commas(ctx, param, values))
-
-
-@command.command(cls=_WithTrainerFlags)
+@command.command(
+    cls=_WithTrainerFlags,
+    # gcloud's --master-machine-type and --master-accelerator are ours without their first word.
+    context_settings={
+        "token_normalize_func": lambda flag: re.sub("^master-(?!image)", "", flag.replace("_", "-"))
+    },
+)
 @click.argument("name")
 @program_flags
-@location_flags
-@click.option("--image", metavar="URI", help="[default: the one from `shardmill build-images`]")
-@click.option("--config", metavar="FILE", help="ML Engine's YAML, with trainingInput. Flags win.")
-@click.option(
-    "--scale-tier", metavar="TIER", help="BASIC, BASIC_GPU, STANDARD_1, PREMIUM_1, CUSTOM."
-)
-@click.option("--machine-type", "--master-machine-type", metavar="TYPE", help="Of the chief.")
-@click.option(
-    "--accelerator", "--master-accelerator", metavar="GPU[:N]", help="Such as l4 or t4:2."
-)
-@click.option("--worker-count", type=COUNT, help="Workers beside the chief.")
-@click.option("--worker-machine-type", metavar="TYPE", help="[default: the chief's]")
-@click.option("--worker-accelerator", metavar="GPU[:N]", help="[default: the chief's]")
-@click.option("--parameter-server-count", type=COUNT, help="For your own trainer.")
-@click.option("--parameter-server-machine-type", metavar="TYPE")
-@click.option("--spot", is_flag=True, help="Use Spot machines, which cost less and may restart.")
-@click.option("--service-account", metavar="EMAIL", help="The account that the trainer runs as.")
-@click.option("--staging-bucket", metavar="gs://B", help="For your packages.  [default: --job-dir]")
-@click.option("--labels", metavar="KEY=VALUE,...", multiple=True, callback=_parse_labels)
-@click.option("--runtime-version", metavar="X.Y", help="The TensorFlow that your trainer is for.")
-@click.option("--python-version", metavar="X.Y", help="The Python that your trainer is for.")
+@flags.options(VertexSettings)
 @click.option("--stream-logs/--async", help="Follow the job, and exit with its result.")
 @click.option("--dry-run", is_flag=True, help="Print the request, and contact nothing.")
 def submit(name: str, stream_logs: bool, dry_run: bool, **options: Any) -> None:
@@ -149,10 +144,16 @@ def submit(name: str, stream_logs: bool, dry_run: bool, **options: Any) -> None:
     from pipeline.cloud.training import history
     from pipeline.cloud.training.jobs import Jobs
     from pipeline.cloud.training.submit import prepare
-    from pipeline.cloud.training.vertex_settings import VertexSettings
 
     program = _pop_program(options)
-    request = prepare(name, program, VertexSettings(**options), dry_run=dry_run)
+    settings = config.validate(VertexSettings, flags.given(options))
+    unmarked = click.get_current_context().meta[_UNMARKED]
+    if unmarked and (settings.master_image_uri or not program.is_built_in):
+        # The built-in trainer's flags are checked before paying, which a user's own cannot be.
+        raise click.UsageError(
+            f"{unmarked[0]} is not a flag of submit. Put your trainer's after --."
+        )
+    request = prepare(name, program, settings, dry_run=dry_run)
     if dry_run:
         click.echo(json.dumps(request.as_json(), indent=2))
         return
@@ -173,11 +174,9 @@ def _find(name: str, project: str | None, region: str | None) -> tuple["Jobs", "
     return jobs, jobs.find(name)
 
 
-job_flags = flags(click.argument("name"), location_flags)
-
-
 @command.command()
-@job_flags
+@click.argument("name")
+@flags.options(LocationSettings)
 def describe(**options: Any) -> None:
     """Print a job's settings and state as JSON."""
     jobs, job = _find(**options)
@@ -186,7 +185,8 @@ def describe(**options: Any) -> None:
 
 
 @command.command("stream-logs")
-@job_flags
+@click.argument("name")
+@flags.options(LocationSettings)
 def stream_logs(**options: Any) -> None:
     """Print a job's logs until it ends, and exit with its result."""
     jobs, job = _find(**options)
@@ -195,7 +195,8 @@ def stream_logs(**options: Any) -> None:
 
 
 @command.command()
-@job_flags
+@click.argument("name")
+@flags.options(LocationSettings)
 def cancel(**options: Any) -> None:
     """Stop a job. Submitting it again resumes from its last checkpoint."""
     jobs, job = _find(**options)

@@ -1,6 +1,5 @@
 """Runs a Beam graph on Dataflow, with our code and pinned dependencies shipped along."""
 
-import hashlib
 import re
 import sys
 import tempfile
@@ -22,7 +21,7 @@ from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyEx
 
 from pipeline.cloud import services
 from pipeline.cloud.container import contents
-from pipeline.cloud.location import Location, require_remote
+from pipeline.cloud.location import Location, name_for, require_remote
 from pipeline.dataset import storage
 from pipeline.errors import BadSettings, Conflict, Failure, failure_in
 
@@ -85,13 +84,6 @@ def _check_writable(folder: str, flag: str) -> None:
     storage.delete(probe)
 
 
-def job_name(name: str, output: str) -> str:
-    """One for each output, so that Dataflow itself refuses a second job while the first runs."""
-    words = re.findall("[a-z0-9]+", f"shardmill {name} {output.rstrip('/').split('/')[-1]}".lower())
-    digest = hashlib.sha256(output.rstrip("/").encode()).hexdigest()[:8]
-    return "-".join(dict.fromkeys(words))[:54].rstrip("-") + f"-{digest}"
-
-
 def _ship_code(options: PipelineOptions, scratch: str) -> None:
     setup = options.view_as(SetupOptions)
     setup.save_main_session = False
@@ -118,7 +110,8 @@ def run(
     check(beam_args, paths=paths)
     options = _options(beam_args)
     cloud = options.view_as(GoogleCloudOptions)
-    cloud.job_name = cloud.job_name or job_name(name, output)
+    # With one name for each output, Dataflow itself refuses a second job while the first runs.
+    cloud.job_name = cloud.job_name or name_for(name, output)
     location = Location(cloud.project, cloud.region)
     runner = DataflowRunner()
     with tempfile.TemporaryDirectory() as scratch, services.explained("dataflow", location):

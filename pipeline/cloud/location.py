@@ -1,6 +1,7 @@
 """The project and region to work in, and gcloud's other settings."""
 
 import configparser
+import hashlib
 import os
 import re
 from dataclasses import dataclass
@@ -63,6 +64,14 @@ class Location:
         """Where `shardmill build-images` puts this version of one of the Dockerfile's targets."""
         project = self.project.replace(":", "/")
         return f"{self.region}-docker.pkg.dev/{project}/{REPOSITORY}/{target}:{__version__}"
+
+
+def name_for(purpose: str, output: str) -> str:
+    """A name that every Google service takes: readable, and the same for the same output."""
+    output = output.rstrip("/")
+    words = re.findall("[a-z0-9]+", f"shardmill {purpose} {output.split('/')[-1]}".lower())
+    digest = hashlib.sha256(output.encode()).hexdigest()[:8]
+    return "-".join(dict.fromkeys(words))[:54].rstrip("-") + f"-{digest}"
 
 
 def require_remote(path: str, what: str) -> None:

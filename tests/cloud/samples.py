@@ -1,4 +1,8 @@
-"""A user's trainer and a dataset, small enough to need no TensorFlow."""
+"""A user's trainer, a dataset and raw rows, made without TensorFlow."""
+
+import bz2
+import json
+import random
 
 from pipeline.dataset import manifest, storage
 
@@ -42,3 +46,16 @@ def write_dataset(root, compression="gzip", version="v1"):
     storage.write(f"{root}/versions/{version}/manifest.json", described.encode())
     storage.write(f"{root}/manifest.json", described.encode())
     return root
+
+
+def write_rows(path, count):
+    """The species follows from the size, so a model that has learnt anything gets it right."""
+    draw = random.Random(0)
+    rows = []
+    for number in range(count):
+        species = draw.choice(["mouse", "moose"])
+        size = draw.gauss(10 if species == "moose" else 0, 1)
+        rows.append({"id": number, "size": size, "coat": draw.choice("ab"), "species": species})
+    path.parent.mkdir(parents=True)
+    path.write_bytes(bz2.compress("".join(json.dumps(row) + "\n" for row in rows).encode()))
+    return rows

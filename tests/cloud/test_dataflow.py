@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.cloud import dataflow
-from pipeline.cloud.location import Location
+from pipeline.cloud.location import Location, name_for
 from pipeline.errors import BadSettings, Conflict, Failure, FileFault
 from tests.fakes.loopback import Refusal
 
@@ -66,7 +66,7 @@ def test_a_container_image_needs_nothing_shipped(google, flags):
 
 
 def test_a_second_job_for_the_same_output_is_refused(google, flags):
-    name = dataflow.job_name("preprocess", "gs://bucket/out")
+    name = name_for("preprocess", "gs://bucket/out")
     running = {"name": name, "currentState": "JOB_STATE_RUNNING", "clientRequestId": "first"}
     google.dataflow.all["first"] = running
     with pytest.raises(Conflict, match="still writing gs://bucket/out"):
@@ -115,7 +115,7 @@ def test_local_paths_are_refused(flags, monkeypatch):
 
 @given(st.text())
 def test_any_output_gives_a_valid_job_name(folder):
-    name = dataflow.job_name("preprocess", f"gs://bucket/{folder}")
+    name = name_for("preprocess", f"gs://bucket/{folder}")
     assert re.fullmatch("[a-z][-a-z0-9]{0,61}[a-z0-9]", name)
 
 

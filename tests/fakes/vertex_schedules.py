@@ -55,7 +55,8 @@ class Schedules:
         for _, container in steps(spec):
             command = container["command"] + container.get("args", [])
             folder = self.folder / str(next(self._ids))
-            process = start_container(command, folder, {}, stdout=subprocess.PIPE)
+            variables = {variable["name"]: variable["value"] for variable in container["env"]}
+            process = start_container(command, folder, variables, stdout=subprocess.PIPE)
             printed.append(process.communicate()[0])
             assert process.returncode == 0, printed[-1]
         return printed

@@ -1,8 +1,7 @@
 """ML Engine's job file, the one that has `trainingInput`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import yaml
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -11,30 +10,19 @@ from pydantic import (
     FiniteFloat,
     NonNegativeInt,
     PositiveInt,
-    ValidationError,
-    model_validator,
 )
-from pydantic.alias_generators import to_camel
+from pydantic.alias_generators import to_camel, to_snake
 
+from pipeline import config
 from pipeline.dataset import storage
-from pipeline.errors import BadSettings, suggest
+from pipeline.errors import BadSettings
 
 _ENUM = BeforeValidator(lambda name: str(name).upper().replace("-", "_"))
 Duration = Annotated[str, Field(pattern=r"^\d+(\.\d+)?s$")]
 
 
 class _Message(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_and_filled(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        keys = [to_camel(name) for name in cls.model_fields]
-        for key in given.keys() - {*keys, *cls.model_fields}:
-            raise ValueError(f"unknown key {key!r}.{suggest(key, keys)}")
-        return {key: value for key, value in given.items() if value not in ("", "~", "null")}
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="forbid")
 
 
 class Accelerator(_Message):
@@ -144,20 +132,7 @@ class JobFile(_Message):
 def load(path: str | None) -> JobFile:
     if path is None:
         return JobFile()
-    try:
-        # Every scalar is read as text, or `runtimeVersion: 2.10` would become 2.1.
-        given = yaml.load(storage.read(storage.absolute(path)), yaml.BaseLoader)
-        return JobFile.model_validate(given or {})
-    except FileNotFoundError:
-        raise BadSettings(f"--config {path} does not exist.") from None
-    except yaml.YAMLError as error:
-        raise BadSettings(f"--config {path} is not valid YAML: {error}") from None
-    except ValidationError as error:
-        faults = [
-            f"  {'.'.join(map(str, fault['loc'])) or 'top level'}: "
-            + fault["msg"].removeprefix("Value error, ")
-            + (f" (it is {fault['input']!r})" if isinstance(fault["input"], str) else "")
-            for fault in error.errors()
-        ]
-        heading = f"--config {path} is not an ML Engine job file, with keys under trainingInput:"
-        raise BadSettings("\n".join([heading, *faults])) from None
+    given = config.read(storage.absolute(path))
+    if misplaced := [key for key in given if to_snake(key) in TrainingInput.model_fields]:
+        raise BadSettings(f"{path}: {misplaced[0]} must be indented under trainingInput.")
+    return config.validate(JobFile, given, prefix=f"{path}: ")

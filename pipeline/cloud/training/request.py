@@ -75,7 +75,7 @@ def build(
     )
     job = _filled(
         displayName=name,
-        labels=file.labels | settings.labels,
+        labels=file.labels,
         encryptionSpec=given.encryption_config
         and given.encryption_config.model_dump(by_alias=True),
     )

@@ -37,14 +37,16 @@ def prepare(
 ) -> request.Request:
     """Checks everything and stages the user's packages. A dry run contacts nothing."""
     file = legacy_config.load(settings.config)
+    file.labels = file.labels | dict(label.partition("=")[::2] for label in settings.labels)
     given = file.training_input
+    given.master_config.image_uri = settings.master_image_uri or given.master_config.image_uri
     location = Location.choose(settings.project, settings.region or given.region)
     program = _with_defaults(program, given)
     if given.master_config.image_uri and not (program.module_name or settings.image):
         program = dataclasses.replace(program, is_in_image=True)
     program.check()
     checks.name(name)
-    checks.labels(file.labels | settings.labels)
+    checks.labels(file.labels)
     checks.paths(program)
     notes = [
         f"Ignoring {key}: Vertex AI has no such setting." for key in given.without_counterpart()

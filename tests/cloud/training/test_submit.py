@@ -188,6 +188,13 @@ def test_a_file_that_names_its_own_image():
     }
 
 
+def test_an_unknown_flag_is_not_taken_for_one_of_a_users_trainer(tmp_path):
+    write_package(tmp_path)
+    flags = [*WHERE, *OWN, "--kms-key", "k", "--", "--depth=3"]
+    done = shardmill("train", "submit", "my_job", *flags, status=2)
+    assert "--kms-key is not a flag of submit" in done.stderr
+
+
 def test_hyperparameters_make_a_tuning_job():
     job, _ = dry_run(config=TUNING_FILE)
     assert (job["maxTrialCount"], job["parallelTrialCount"]) == (4, 2)
@@ -216,7 +223,8 @@ def test_hyperparameters_make_a_tuning_job():
         ("maxValue: 5", "maxValue: 0", "no smaller"),
         ("maxTrials: 4", "algorithm: GRID_SEARCH", "Make it DISCRETE"),
         ("maxTrials: 4", "maxTrails: 4", "Did you mean 'maxTrials'"),
-        ("maxTrials: 4", "maxTrials: many", r"hyperparameters.maxTrials: .*\(it is 'many'\)"),
+        ("maxTrials: 4", "maxTrials: many", "hyperparameters.maxTrials cannot be 'many'"),
+        ("trainingInput:", "scaleTier: BASIC\ntrainingInput:", "indented under trainingInput"),
         ("trainingInput:", "scaleTier: [", "not valid YAML"),
     ],
 )
@@ -245,7 +253,7 @@ def test_a_bad_file_is_refused(old, new, message):
         ("--labels Team=x", "label 'Team=x'"),
         ("-- --epoks 3", "--epoks"),
         ("--module-name mine.task", "needs --package-path"),
-        ("--config absent.yaml", "does not exist"),
+        ("--config absent.yaml", "no such file"),
     ],
 )
 def test_bad_flags_are_refused(tmp_path, flags, message):
