@@ -51,7 +51,7 @@ class Preparer:
         for name, feature in self._features.items():
             lengths = batch[name].value_lengths().fill_null(0).to_numpy()
             is_empty &= lengths == 0
-            if feature.type == "float" and feature.length:
+            if feature.type in ("int", "float") and (feature.length or 1) > 1:
                 for row in np.flatnonzero((lengths > 0) & (lengths != feature.length)).tolist():
                     yield row, f"{name} has {lengths[row]} values, not {feature.length}"
         for row in np.flatnonzero(is_empty).tolist():

@@ -27,7 +27,16 @@ def preprocess(source: Path, inputs: dict[str, Any]) -> dict[str, Any]:
     outputs = _load(source)["preprocessing_fn"](inputs)
     if not isinstance(outputs, dict):
         raise TypeError(f"preprocessing_fn must return a dict, not {type(outputs).__name__}")
-    return outputs
+    return {name: _storable(name, tensor) for name, tensor in outputs.items()}
+
+
+def _storable(name: str, tensor: Any) -> Any:
+    """tensorflow-transform refuses any type that a tf.train.Example lacks."""
+    if not isinstance(tensor, tf.Tensor | tf.SparseTensor | tf.RaggedTensor):
+        raise TypeError(f"the output {name!r} is a {type(tensor).__name__}, not a tensor")
+    if tensor.dtype in (tf.string, tf.int64, tf.float32):
+        return tensor
+    return tf.cast(tensor, tf.float32 if tensor.dtype.is_floating else tf.int64)
 
 
 def usable_outputs(function: Function, specs: dict[str, Any], hidden: set[str]) -> list[str]:

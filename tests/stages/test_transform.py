@@ -1,0 +1,183 @@
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from pipeline.dataset import manifest
+from pipeline.errors import BadSettings, Failure
+from pipeline.stages import transform
+from pipeline.stages.transform import feed
+from tests import trained
+
+SIZES = [None if n % 4 == 0 else 1_700_000_000_000 + n for n in range(200)]
+LAYOUT = "layout.json"
+
+
+def row(number, size, colour, note):
+    return {
+        "id": f"r{number}",
+        "size": size,
+        "colour": colour,
+        "note": note,
+        "vector": [number / 10, 0.5, -number / 10],
+        "kind": "ab"[number % 2],
+    }
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rows")
+    train = [
+        row(n, size, ["red", "", "dark\nblue"][n % 3], f"The Cat sat, {'東京' if n else 'once'}!")
+        for n, size in enumerate(SIZES)
+    ]
+    held_out = [row(1000 + n, 5, "held out", "secret words") for n in range(20)]
+    return [
+        f"train={trained.write_rows(folder / 'train.jsonl', train)}",
+        f"eval={trained.write_rows(folder / 'eval.jsonl', held_out)}",
+    ]
+
+
+def build(inputs, output, **flags):
+    features = ["id", "size", "colour:category", "note:text", "vector", "kind"]
+    return trained.dataset(inputs, output, feature=features, label="kind", num_shards=3, **flags)
+
+
+def fitted(data):
+    return data / manifest.load(str(data)).transform
+
+
+@pytest.fixture(scope="module")
+def automatic(inputs, tmp_path_factory):
+    return build(inputs, tmp_path_factory.mktemp("automatic"))
+
+
+@pytest.fixture(scope="module")
+def apply(automatic):
+    saved = tf.saved_model.load(str(fitted(automatic) / "transform_fn"))
+    types = {"size": tf.int64, "vector": tf.float32, "colour": tf.string, "note": tf.string}
+
+    def apply(**given):
+        count = len(next(iter(given.values())))
+        return saved.transform_fn(
+            {
+                name: tf.ragged.constant(given.get(name, [[]] * count), dtype, ragged_rank=1)
+                for name, dtype in types.items()
+            }
+        )
+
+    return apply
+
+
+def vocabulary(data, name):
+    lines = (fitted(data) / "transform_fn" / "assets" / name).read_text().splitlines()
+    return [*lines, "<unknown>"]
+
+
+def test_neither_the_label_nor_an_identifier_is_an_input(automatic):
+    layout = json.loads((fitted(automatic) / LAYOUT).read_text())
+    assert sorted(layout["inputs"]) == ["colour", "note", "size", "vector"]
+
+
+def test_numbers_are_scaled_by_the_train_values_that_are_present(apply):
+    present = np.array([size for size in SIZES if size is not None], np.float64)
+    outputs = apply(size=[[SIZES[1]], [], [5]], vector=[[], [0.0, 0.5, 0.0], []])
+    numbers = outputs["numbers"].numpy()
+    expected = (SIZES[1] - present.mean()) / present.std()
+    assert numbers[:, 0].tolist() == pytest.approx([expected, 0, -10], abs=1e-4)
+    tenths = np.arange(200) / 10
+    edge = tenths.mean() / tenths.std()
+    assert numbers[1, 2:].tolist() == pytest.approx([-edge, 0, edge], abs=1e-4)
+    assert outputs["missing"].numpy().tolist() == [[0, 1], [1, 0], [0, 1]]
+
+
+def test_a_category_outside_the_train_split_is_unknown(automatic, apply):
+    words = vocabulary(automatic, "categories")
+    ids = apply(colour=[["red"], [""], ["dark\nblue"], ["held out"], []])["categories"].to_list()
+    assert [[words[i] for i in row] for row in ids] == [
+        ["0=red"],
+        ["0="],
+        ["0=dark blue"],
+        ["<unknown>"],
+        [],
+    ]
+
+
+def test_text_becomes_words_pairs_and_stems(automatic, apply):
+    words = vocabulary(automatic, "text_1")
+    first, secret, absent = apply(note=[["THE cat"], ["secret"], []])["text_1"].to_list()
+    assert [words[i] for i in first] == (
+        ["the", "cat", "<s> the", "the cat", "<unknown>", "the~", "cat~"]
+    )
+    assert {words[i] for i in secret + absent} == {"<unknown>"}
+    assert {"東 京", "sat ,", "once"} <= set(words)
+
+
+def test_a_sample_takes_its_share_of_every_shard(automatic, monkeypatch):
+    monkeypatch.setattr(feed, "SAMPLE_RECORDS", 50)
+    described = manifest.load(str(automatic))
+    batches = feed.sample(str(automatic), described, feed.schema(described, automatic=True))
+    shards = described.splits["train"].shards
+    assert [len(batch) for batch in batches] == [-(-shard.num_records // 4) for shard in shards]
+
+
+def test_a_program_may_take_two_passes_and_cannot_pass_on_the_label(inputs, tmp_path):
+    program = tmp_path / "mine.py"
+    program.write_text(
+        "import threading\n"
+        "import tensorflow as tf, tensorflow_transform as tft\n"
+        "LOCK = threading.Lock()  # Cannot be pickled.\n"
+        "def preprocessing_fn(inputs):\n"
+        "    with LOCK:\n"
+        "        first = inputs['vector'].to_tensor(shape=[None, 1])\n"
+        "    centred = first - tft.mean(first)\n"
+        "    return {\n"
+        "        'unit': centred / tft.max(centred),\n"
+        "        'colour': tft.compute_and_apply_vocabulary(inputs['colour'], top_k=1),\n"
+        "        'kind': inputs['kind'],\n"
+        "        'leak': tf.strings.length(inputs['kind']),\n"
+        "        'who': inputs['id'],\n"
+        "    }\n"
+    )
+    folder = fitted(build(inputs, tmp_path / "data", transform=str(program)))
+    assert json.loads((folder / LAYOUT).read_text())["outputs"] == {
+        "colour": {"kind": "ids", "size": 1},
+        "unit": {"kind": "numbers", "size": 1},
+    }
+    saved = tf.saved_model.load(str(folder / "transform_fn"))
+    given = {name: tf.ragged.constant([["x"], ["x"]]) for name in ("id", "colour", "note", "kind")}
+    given |= {
+        "size": tf.ragged.constant([[1], [1]], tf.int64),
+        "vector": tf.ragged.constant([[0.0], [19.9]]),
+    }
+    assert saved.transform_fn(given)["unit"].numpy()[:, 0] == pytest.approx([-1, 1], abs=1e-5)
+
+
+def test_a_mistake_in_a_program_names_its_line_and_publishes_nothing(inputs, tmp_path):
+    program = tmp_path / "mine.py"
+    program.write_text("def preprocessing_fn(inputs):\n    return {'x': inputs['color']}\n")
+    with pytest.raises(Failure, match="at line 2: KeyError: 'color'\nDid you mean 'colour'"):
+        build(inputs, tmp_path / "data", transform=str(program))
+    assert not (tmp_path / "data" / "manifest.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (None, "there is no such file"),
+        (b"x = 1\ndef preprocessing_fn(:\n", "line 2: invalid syntax"),
+        (b"def preprocess(inputs): ...\n", "has no preprocessing_fn"),
+    ],
+)
+def test_a_file_that_cannot_work_is_refused_before_any_work(tmp_path, source, message):
+    if source:
+        (tmp_path / "mine.py").write_bytes(source)
+    with pytest.raises(BadSettings, match=message):
+        transform.check_program(str(tmp_path / "mine.py"))
+
+
+def test_a_file_saved_on_windows_is_read(tmp_path):
+    source = "from mine import scale as preprocessing_fn  # café\r\n"
+    (tmp_path / "mine.py").write_bytes(source.encode("utf-8-sig"))
+    assert transform.check_program(str(tmp_path / "mine.py")) == source
