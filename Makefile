@@ -17,7 +17,13 @@ install: .venv/installed
 demo: install
 	$(BIN)/python examples/demo.py out/demo
 
-test: install
+# JAX has an environment of its own, where it does not slow each import of TensorFlow.
+.venv/readers/installed: examples/readers/requirements.txt .venv/installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/readers
+	$(BIN)/uv pip install --quiet --python .venv/readers -r $<
+	touch $@
+
+test: install .venv/readers/installed
 	$(BIN)/pytest -n auto --dist loadfile
 
 test-slow: install

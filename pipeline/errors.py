@@ -31,23 +31,29 @@ class DataCheckFailed(Failure):
     exit_status = 3
 
 
+class HeldBack(Failure):
+    """A refresh trained a model that is worse than the current one, or not comparable with it."""
+
+    exit_status = 4
+
+
 class BadRecord(Exception):
     """One record cannot be used. The message is the reason in its reject line."""
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
+def suggest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence, led by a space, that offers the known names nearest to a mistyped one."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    near = difflib.get_close_matches(name.casefold(), by_folded)
+    near = difflib.get_close_matches(name.casefold(), by_folded, cutoff=cutoff)
     return f" Did you mean {' or '.join(repr(by_folded[n]) for n in near)}?" if near else ""
 
 
 def failure_in(log: str) -> Failure | None:
     """The expected failure that ends a worker's traceback, which runners hand over as text."""
-    pattern = r"^pipeline\.errors\.(\w+): (.*?)(?: \[while running '|\Z)"
-    found = re.findall(pattern, log, re.MULTILINE | re.DOTALL)
+    last = log.rpartition("Traceback (most recent call last)")[2]
+    ours = r"pipeline\.[\w.]+\.(\w+)|(?:OS|FileNotFound|FileExists|\w+Directory|Permission)Error"
+    found = re.search(rf"^(?:{ours}): (.*?)(?: \[while running '|\Z)", last, re.M | re.S)
     if not found:
         return None
-    name, message = found[-1]
     kinds = {kind.__name__: kind for kind in Failure.__subclasses__()}
-    return kinds.get(name, Failure)(message.strip())
+    return kinds.get(found[1], Failure)(found[2].strip())

@@ -7,6 +7,7 @@ import click
 
 from pipeline import config
 from pipeline.cli import flags
+from pipeline.stages import beam_flags
 from pipeline.stages.settings import Settings, parse
 
 
@@ -24,14 +25,16 @@ def command(config_path: str | None, beam_args: tuple[str, ...], **given: Any) -
     """
     started = time.monotonic()
     from pipeline.cli import summary
-    from pipeline.stages.run import preprocess
+    from pipeline.stages.run import prepare, preprocess
 
     configured = config.read(config_path) if config_path else {}
     settings, configured_beam_args = parse(configured | flags.given(given))
+    all_beam_args = [*configured_beam_args, *beam_args]
+    beam_flags.check(all_beam_args, Settings.model_fields)
     if settings.dry_run:
-        from pipeline.stages.estimate import estimate
+        from pipeline.cli import dry_run
 
-        click.echo(summary.of_estimate(estimate(settings, [*configured_beam_args, *beam_args])))
+        dry_run.show(prepare(settings))
         return
-    outcome = preprocess(settings, [*configured_beam_args, *beam_args], show_progress=True)
+    outcome = preprocess(settings, all_beam_args, show_progress=True)
     click.echo(summary.of_outcome(outcome, time.monotonic() - started))

@@ -71,7 +71,7 @@ def _runs_on(lines: list[bytes], is_first: bool) -> bool:
         _, end = _DECODER.raw_decode(text)
     except json.JSONDecodeError as error:
         # A line that was cut off can swallow the next as a value, but no more than that.
-        return text[: error.pos].strip().count("\n") > 1 or (is_first and lines[0].strip() == b"{")
+        return text[: error.pos].strip().count("\n") > 1
     except (ValueError, RecursionError):
         return False
     rest_of_line = text[end:].partition("\n")[0]

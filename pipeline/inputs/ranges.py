@@ -35,12 +35,14 @@ _UNSUPPORTED = {
 }
 
 
-def codec_of(path: str, head: bytes) -> Codec:
-    """The first bytes decide, whatever the file is called."""
+def codec_of(source: Source, head: bytes = b"") -> Codec:
+    """The first bytes decide, whatever the file is called. Refuses a bz2 file that is cut short."""
+    path, head = source.path, head or source.read(0, 16)
     for magic, name in _UNSUPPORTED.items():
         if head.startswith(magic):
             raise FileFault(f"{path} is a {name} file. Convert it to plain, gzip or bz2 JSON.")
     if bz2_blocks.HEADER.match(head):
+        bz2_blocks.check_footer(source)
         return "bz2"
     return "gzip" if head.startswith(GZIP_MAGIC) else "plain"
 

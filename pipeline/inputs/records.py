@@ -51,9 +51,7 @@ def whole(source: Source) -> Part:
 
 def split(source: Source, records: str | None, range_bytes: int | None = None) -> list[Part]:
     """The parts that workers can read side by side."""
-    codec = ranges.codec_of(source.path, source.read(0, 16))
-    if codec == "bz2":
-        bz2_blocks.check_footer(source)
+    codec = ranges.codec_of(source)
     uncut = Part(source, 0, source.size, codec)
     cuts = ranges.cut(source.size, codec, range_bytes)
     if len(cuts) == 1 or not (reader := Reader(uncut, records)).is_splittable:
@@ -86,9 +84,7 @@ class Reader:
         source = part.source
         if first is None:
             first = b"" if part.codec else source.read(0, ranges.CHUNK_BYTES)
-        codec = part.codec or ranges.codec_of(source.path, first)
-        if codec == "bz2" and not part.codec:
-            bz2_blocks.check_footer(source)
+        codec = part.codec or ranges.codec_of(source, first)
         self.range = Range(source, codec, part.start, part.end)
         self._records = records
         self._num_positions = self._open_arrays = 0

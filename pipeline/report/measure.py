@@ -1,11 +1,13 @@
 """Measuring features, and what follows from the measurements."""
 
 import re
+from collections.abc import Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.dataset.manifest import IMAGE, Feature, FeatureType
+from pipeline.inputs.values import Kind
 from pipeline.report.statistics import FeatureStatistics, Statistics
 
 _SAMPLE_VALUES = 4096
@@ -46,10 +48,19 @@ def add(total: Statistics, more: Statistics) -> None:
         )
 
 
-def describe(
-    name: str, stored: FeatureType, known: FeatureType | None, is_list: bool, of: FeatureStatistics
-) -> Feature:
-    """The manifest's entry for a feature. Its type is `known` if declared, or kept from before."""
+def describe_all(
+    kinds: Mapping[str, Kind], known: Mapping[str, FeatureType], measured: Statistics
+) -> dict[str, Feature]:
+    """The manifest's features. A type is `known` if it was declared, or is kept from before."""
+    return {
+        name: _describe(name, kind, known.get(name), measured.get(name, FeatureStatistics()))
+        for name, kind in kinds.items()
+        if kind.storage
+    }
+
+
+def _describe(name: str, kind: Kind, known: FeatureType | None, of: FeatureStatistics) -> Feature:
+    stored, is_list = kind.storage or "text", bool(kind & Kind.LIST)
     distinct = len(set(of.sample))
     is_short = (of.maximum or 0) <= _CATEGORY_BYTES
     is_category = stored == "text" and is_short and 0 < distinct <= len(of.sample) * 0.5

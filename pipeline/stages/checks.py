@@ -61,7 +61,7 @@ def check_found(
         example = next(g.example for r in results for g in r.tally.groups.values() if g.example)
         raise Failure(f"Every record was rejected, such as in {example.source}: {example.reason}")
     if rules.recipe.kind == "json":
-        _check_names(rules, units, results, kinds, counts)
+        check_names(rules, units, results, kinds, counts)
     if not counts.written:
         raise Failure(
             f"All {counts.filtered:,} records were filtered out, so nothing was published. "
@@ -70,7 +70,7 @@ def check_found(
     _check_shares(rules, units, results)
 
 
-def _check_names(
+def check_names(
     rules: Rules, units: Sequence[Unit], results: Sequence[Extracted], kinds: Kinds, counts: Counts
 ) -> None:
     def sample() -> list[dict]:

@@ -1,5 +1,7 @@
 """The data check: is a new version so unlike the last that something upstream has broken?"""
 
+from datetime import UTC, datetime, timedelta
+
 import msgspec
 
 from pipeline.dataset.manifest import Label, Manifest
@@ -10,6 +12,17 @@ class Limits(msgspec.Struct, frozen=True):
     max_record_drop: float
     max_feature_drop: float
     max_class_shift: float
+    max_input_age_hours: float | None
+
+
+def check_age(input_changed: str, limits: Limits) -> None:
+    age = datetime.now(UTC) - datetime.fromisoformat(input_changed)
+    if limits.max_input_age_hours and age > timedelta(hours=limits.max_input_age_hours):
+        raise DataCheckFailed(
+            f"There has been no new input for {age / timedelta(hours=1):.3g} hours "
+            f"(max_input_age_hours is {limits.max_input_age_hours:g}). "
+            "Whatever produces it may have stopped."
+        )
 
 
 def check(previous: Manifest, new: Manifest, limits: Limits) -> None:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from pipeline.dataset import storage
 from pipeline.dataset.manifest import version_folder
-from pipeline.stages import runs
+from pipeline.stages import hashing, runs
 from pipeline.stages.rules import Rules
 from pipeline.stages.runs import Run
 from pipeline.stages.table import Tags
@@ -43,7 +43,7 @@ def of_rows(tags: Tags, first_row: int, rules: Rules) -> pa.RecordBatch:
     if rules.splitting.key and rules.splitting.assigned:
         # The user's own splits can part the records of one key, which is a leak as well.
         _, firsts = np.unique(tags.key, return_index=True)
-        keys = rows.set_column(0, "identity", pa.array(tags.key))
+        keys = rows.set_column(0, "identity", pa.array(hashing.mix(tags.key)))  # Key 7 is not id 7.
         keys = keys.set_column(1, "is_key", pa.array(np.ones(count, bool)))
         rows = pa.concat_batches([rows, keys.take(firsts[(tags.key != tags.identity)[firsts]])])
     rows = runs.sort(rows)

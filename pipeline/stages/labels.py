@@ -63,7 +63,7 @@ def decide(
 
     A class with a count of 0 is known from an earlier version, but no record has it now.
     """
-    task = _task(name, kind, counts, rules, kept)
+    task = task_of(name, kind, counts, rules, kept)
     if task == "regression":
         return Label(name, task)
     if counts is None:
@@ -92,7 +92,7 @@ def decide(
     return Label(name, task, list(totals), list(totals.values()))
 
 
-def _task(name: str, kind: Kind, counts: ClassCounts, rules: Rules, kept: Label | None) -> Task:
+def task_of(name: str, kind: Kind, counts: ClassCounts, rules: Rules, kept: Label | None) -> Task:
     declared = rules.declared.get(name)
     if kind & Kind.LIST:
         return "multi_label"

@@ -1,6 +1,5 @@
 """Running a graph from this machine, and getting its workers' errors back whole."""
 
-import re
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
@@ -88,10 +87,6 @@ def _finish(pipeline: beam.Pipeline, outcome: Future[None]) -> None:
 
 def _as_raised(error: Exception) -> Exception:
     """Beam adds its step's name to an error, and turns one from another process into text."""
-    kind = type(error)
-    text = (
-        f"{kind.__module__}.{kind.__name__}: {error}" if isinstance(error, Failure) else str(error)
-    )
-    if found := re.findall(r"\[Errno (\d+)\] (.*?)(?: \[while running|$)", text, re.MULTILINE):
-        return failure_in(text) or OSError(int(found[-1][0]), found[-1][1])
-    return failure_in(text) or error
+    if isinstance(error, Failure):
+        return type(error)(str(error).partition(" [while running '")[0])
+    return failure_in(str(error)) or error

@@ -67,9 +67,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         """Tells the launcher of progress, in a file's name, which it sees on any runner."""
         storage.write(self.own(f"progress/{phase}.{task}.{done}.{total}"), b"", durable=False)
 
-    def save(self) -> str:
+    def save(self) -> None:
         storage.write(self.own("plan"), msgspec.msgpack.encode(self), durable=False)
-        return self.own("plan")
 
 
 @functools.lru_cache(1)
@@ -78,4 +77,9 @@ def load(path: str) -> Plan:
 
 
 def digest(value: Any) -> str:
-    return xxh3_128_hexdigest(msgspec.msgpack.encode((__version__, value)))
+    """Names work by what it depends on, which includes our own version."""
+    return fingerprint((__version__, value))
+
+
+def fingerprint(value: Any) -> str:
+    return xxh3_128_hexdigest(msgspec.msgpack.encode(value))

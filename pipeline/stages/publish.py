@@ -12,7 +12,7 @@ from pipeline.errors import Failure
 from pipeline.inputs.files import InputFile
 from pipeline.inputs.values import Kind
 from pipeline.report import dataset_page, measure, statistics
-from pipeline.report.statistics import FeatureStatistics, Statistics
+from pipeline.report.statistics import Statistics
 from pipeline.stages import audit, drift, index, ledger, transform
 from pipeline.stages.extract.tally import Rejected, describe_position
 from pipeline.stages.index import Index
@@ -69,7 +69,7 @@ def draft(plan: Plan, layout: Layout, results: Iterable[Written]) -> Draft:
         compression=plan.rules.compression,
         recipe=plan.rules.recipe,
         splitting=plan.rules.splitting,
-        features=dict(_features(plan, harvest, measured)),
+        features=_features(plan, harvest, measured),
         label=label,
         splits=splits,
         counts=counts,
@@ -129,9 +129,7 @@ def publish(plan: Plan, drafted: Draft) -> str:
     page = dataset_page.render(plan.root, described, drafted.statistics, plan.previous)
     storage.write(plan.path(plan.folder, REPORT), page.encode())
     versions.make_current(plan.root, described, plan.previous_stamp)
-    # The rest of the scratch goes too, but a retry of this step still needs the attempt's own.
-    for step in ("units", "merges", "shards"):
-        storage.delete_tree(plan.path(plan.scratch, step))
+    versions.sweep(plan.root)
     return described.version
 
 
@@ -162,7 +160,7 @@ def _write_rejects(plan: Plan, harvest: Harvest) -> list[str]:
     return [path]
 
 
-def _features(plan: Plan, harvest: Harvest, measured: Statistics) -> Iterator[tuple[str, Feature]]:
+def _features(plan: Plan, harvest: Harvest, measured: Statistics) -> dict[str, Feature]:
     kinds = dict(harvest.kinds)
     known = {name: kept.type for name, kept in plan.kept_features.items()} | plan.rules.declared
     if plan.rules.recipe.kind == "images":
@@ -172,10 +170,8 @@ def _features(plan: Plan, harvest: Harvest, measured: Statistics) -> Iterator[tu
     elif harvest.label and harvest.label.classes and kinds[harvest.label.name] & Kind.TEXT:
         known.setdefault(harvest.label.name, "category")
 
-    for name in plan.rules.recipe.paths or sorted(kinds):
-        if stored := kinds[name].storage:
-            is_list, of = bool(kinds[name] & Kind.LIST), measured.get(name, FeatureStatistics())
-            yield name, measure.describe(name, stored, known.get(name), is_list, of)
+    in_order = {name: kinds[name] for name in plan.rules.recipe.paths or sorted(kinds)}
+    return measure.describe_all(in_order, known, measured)
 
 
 def _duplicate(plan: Plan, example: audit.Example, files: list[InputFile]) -> Duplicate:

@@ -16,8 +16,9 @@ from pipeline.dataset import manifest, storage, versions
 from pipeline.dataset.manifest import Manifest
 from pipeline.errors import BadSettings, Failure
 from pipeline.inputs import paths
+from pipeline.inputs.files import InputFile
 from pipeline.inputs.listing import list_inputs
-from pipeline.stages import changes, rules, transform
+from pipeline.stages import changes, drift, rules, transform
 from pipeline.stages.changes import Changes
 from pipeline.stages.drift import Limits
 from pipeline.stages.ledger import Ledger
@@ -34,8 +35,6 @@ class Outcome:
     root: str
     manifest: Manifest
     is_new: bool
-    input_changed: datetime
-    """When a run last found new or changed input."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,13 @@ class Job:
     plan: Plan
     ledger: Ledger
     changes: Changes
+
+    @property
+    def new_files(self) -> list[tuple[int, InputFile]]:
+        """Those that the run must read, each with its index among all."""
+        before = self.changes.before
+        skip = len(before.files) if self.plan.appends and before else 0
+        return list(enumerate(self.ledger.files[skip:], skip))
 
 
 def preprocess(
@@ -58,20 +64,23 @@ def preprocess(
     runner = Runner(beam_args, paths=[settings.output, *settings.input])
     job = prepare(settings, limits)
     plan, is_new = job.plan, job.changes.extent != "nothing"
+    if limits:
+        drift.check_age(job.ledger.input_changed, limits)
     try:
         if is_new:
-            _run(job, settings, runner, show_progress)
+            _run(job, runner, show_progress)
+        else:
+            versions.sweep(plan.root)  # The last run may have been killed before it could.
     except (Failure, OSError):
         now, stamp = versions.current(plan.root)
         if stamp == plan.previous_stamp:
             storage.delete_tree(plan.own(""))
             raise
+        versions.sweep(plan.root)
         if not now or now.created != plan.created:  # The winner's clean-up may be what failed us.
-            versions.sweep(plan.root)
             raise versions.lost_race(plan.root) from None
-    versions.sweep(plan.root)
     described = manifest.load(plan.root, plan.version if is_new else None)
-    return Outcome(plan.root, described, is_new, datetime.fromisoformat(job.ledger.input_changed))
+    return Outcome(plan.root, described, is_new)
 
 
 def prepare(settings: Settings, limits: Limits | None = None) -> Job:
@@ -124,27 +133,34 @@ def _transform(settings: Settings, chosen: rules.Rules) -> str | None:
     return transform.check_program(asked)
 
 
-def _run(job: Job, settings: Settings, runner: Runner, show_progress: bool) -> None:
-    plan, before = job.plan, job.changes.before
-    files = list(enumerate(job.ledger.files))
-    num_old = len(before.files) if plan.appends and before else 0
-    decoder = "json_rows" if plan.rules.recipe.kind == "json" else "image_rows"
-    cost = sum(file.cost for _, file in files[num_old:])
-    may_reshuffle = 5 * (len(files) - num_old) > len(files)
-    with runner.workers(
-        "pipeline.stages.graph",
-        f"pipeline.stages.extract.{decoder}",
-        worthwhile=cost * (4 if num_old and may_reshuffle else 1) > _WORTH_WORKERS,
-    ):
-        from pipeline.stages import graph, planning, progress, units
+def stage(job: Job) -> int:
+    """Writes the plan for the graph to read. Returns how many bytes or images there are to read."""
+    from pipeline.stages import planning, units
 
-        reusable = (None, None) if plan.appends else (plan.previous, before)
-        work = planning.cut(plan.root, files[num_old:], plan.rules, *reusable)
-        standby = planning.cut(plan.root, files[:num_old], plan.rules, plan.previous, before)
-        storage.write(plan.own("units"), units.encode(work), durable=False)
-        storage.write(plan.own("standby"), units.encode(standby), durable=False)
-        job.ledger.save(plan.own("ledger"))
-        mill = graph.Mill(plan.save())
-        total = sum(unit.size for unit in work)
+    plan, before = job.plan, job.changes.before
+    old = list(enumerate(before.files)) if plan.appends and before else []
+    reusable = (None, None) if plan.appends else (plan.previous, before)
+    work = planning.cut(plan.root, job.new_files, plan.rules, *reusable)
+    standby = planning.cut(plan.root, old, plan.rules, plan.previous, before)
+    storage.write(plan.own("units"), units.encode(work), durable=False)
+    storage.write(plan.own("standby"), units.encode(standby), durable=False)
+    job.ledger.save(plan.own("ledger"))
+    plan.save()
+    return sum(unit.size for unit in work)
+
+
+def _run(job: Job, runner: Runner, show_progress: bool) -> None:
+    plan, new = job.plan, job.new_files
+    decoder = "json_rows" if plan.rules.recipe.kind == "json" else "image_rows"
+    modules = "pipeline.stages.graph", f"pipeline.stages.extract.{decoder}"
+    added, everything = sum(f.cost for _, f in new), sum(f.cost for f in job.ledger.files)
+    cost = everything if added > everything / 5 else added  # Large additions lead to a reshuffle.
+    with runner.workers(*modules, worthwhile=cost > _WORTH_WORKERS):
+        from pipeline.stages import estimate, graph, progress
+
+        if not runner.is_local and new and (failure := estimate.estimate(plan, new).failure):
+            raise Failure(f"The job would fail, so it was not submitted. {failure}")
+        total = stage(job)
         with progress.show(plan, total) if show_progress else nullcontext():
+            mill = graph.Mill(plan.own("plan"))
             runner.run(mill, name=os.path.basename(plan.root), output=plan.root)

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from pipeline import config
-from pipeline.errors import BadSettings, suggest
 from pipeline.inputs import split_names
+from pipeline.stages import beam_flags
 
 DeclaredType = Literal["int", "float", "category", "text"]
 Repeatable = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
@@ -162,10 +162,10 @@ class Settings(BaseModel):
 
 
 def parse(values: Mapping[str, Any], prefix: str = "--") -> tuple[Settings, list[str]]:
-    """Our settings, and all other keys as flags for Beam, which refuses any that it lacks."""
+    """Our settings, and all other keys as flags for Beam."""
     ours = {key: value for key, value in values.items() if key in Settings.model_fields}
     others = {key: value for key, value in values.items() if key not in ours}
-    for key in others:
-        if near := suggest(key, {"input", "output"} - ours.keys()):
-            raise BadSettings(f"{key!r} is not a setting.{near}")
+    beam_flags.check_names(others, Settings.model_fields)
+    if str(ours.get("dry_run")).lower() == "true":
+        ours.setdefault("output", ".shardmill-dry-run")  # Nothing is written there.
     return config.validate(Settings, ours, prefix), config.as_flags(others)

@@ -1,13 +1,13 @@
 """The rows of a unit of JSON."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
 from pipeline.dataset import storage
-from pipeline.errors import Failure
+from pipeline.errors import Failure, FileFault
 from pipeline.inputs import leaves, ranges, records
 from pipeline.inputs.records import Part
 from pipeline.inputs.rows import RowReader, Rows
@@ -68,26 +68,15 @@ def _tags(rows: Rows, batch: _Batch, split: str | None, rules: Rules) -> table.T
         identity=identities,
         key=keys,
         label=hash_of(rules.label),
-        file=np.array(batch.files)[rows.indexes],
-        position=np.array(batch.positions)[rows.indexes],
+        file=np.array(batch.files, np.uint32)[rows.indexes],
+        position=np.array(batch.positions, np.int64)[rows.indexes],
     )
 
 
 def _batches(unit: JsonUnit, array: str | None, tally: Tally) -> Iterator[_Batch]:
-    def fetch(part: Part) -> bytes | None:
-        return None if part.start else part.source.read(0, min(part.end, ranges.CHUNK_BYTES))
-
-    near = unit.parts[0].source.path
-    is_slow = storage.is_remote(near)
-    firsts = storage.overlap(fetch, unit.parts, near=near) if is_slow else map(fetch, unit.parts)
-    batch, bytes_before = _Batch(), 0
-    for file, part, first in zip(unit.files, unit.parts, firsts, strict=True):
-        reader = records.Reader(part, array, first)
-        for found, positions in reader.batches():
-            tally.read(part.source.path, len(found))
-            tally.progress = bytes_before + reader.range.bytes_done
-            if reader.layout == "document":
-                positions = [-number for number in positions]
+    batch = _Batch()
+    try:
+        for file, found, positions in _records(unit, array, tally):
             for start in range(0, len(found), _BATCH_RECORDS):
                 some = found[start : start + _BATCH_RECORDS]
                 batch.records += some
@@ -97,10 +86,32 @@ def _batches(unit: JsonUnit, array: str | None, tally: Tally) -> Iterator[_Batch
                 if len(batch.records) >= _BATCH_RECORDS or batch.num_bytes >= _BATCH_BYTES:
                     yield batch
                     batch = _Batch()
+    except FileFault:
+        yield batch  # Someone who samples the start of a file wants what came before its end.
+        raise
+    yield batch
+
+
+def _records(
+    unit: JsonUnit, array: str | None, tally: Tally
+) -> Iterator[tuple[int, list[bytes], Sequence[int]]]:
+    def fetch(part: Part) -> bytes | None:
+        return None if part.start else part.source.read(0, min(part.end, ranges.CHUNK_BYTES))
+
+    near = unit.parts[0].source.path
+    is_slow = storage.is_remote(near)
+    firsts = storage.overlap(fetch, unit.parts, near=near) if is_slow else map(fetch, unit.parts)
+    bytes_before = 0
+    for file, part, first in zip(unit.files, unit.parts, firsts, strict=True):
+        reader = records.Reader(part, array, first)
+        for found, positions in reader.batches():
+            tally.read(part.source.path, len(found))
+            tally.progress = bytes_before + reader.range.bytes_done
+            if reader.layout == "document":
+                positions = [-number for number in positions]
+            yield file, found, positions
         bytes_before += part.end - part.start
         if part.end - part.start == part.source.size:
             records.check_receipts(part.source, [reader.receipt()])
         else:
             tally.receipt = reader.receipt()
-    if batch.records:
-        yield batch

@@ -1,0 +1,1 @@
+"""The unattended refresh: preprocess, check, train, compare, promote."""

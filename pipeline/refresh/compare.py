@@ -1,0 +1,112 @@
+"""The new model against the current one, both on the current test split."""
+
+import subprocess
+import sys
+
+import msgspec
+
+from pipeline.dataset import job
+from pipeline.dataset.manifest import Manifest
+from pipeline.errors import BadSettings, Failure
+from pipeline.model import card
+from pipeline.model.card import Card
+from pipeline.refresh.config import Promote
+
+_LOWER_IS_BETTER = ("rmse", "mae")
+_METRICS = {
+    "single_label": ("accuracy", "macro_f1"),
+    "multi_label": ("micro_f1", "macro_f1", "precision_at_1", "accuracy"),
+    "regression": ("rmse", "mae", "r2"),
+}
+
+
+class Comparison(msgspec.Struct, omit_defaults=True):
+    against: str
+    """The job that made the current model."""
+    metric: str
+    tolerance: float
+    new: float | None = None
+    current: float | None = None
+    void: str | None = None
+    """Why the two cannot be compared."""
+
+    @property
+    def is_no_worse(self) -> bool:
+        if self.new is None or self.current is None:
+            return False
+        gain = (
+            self.current - self.new if self.metric in _LOWER_IS_BETTER else self.new - self.current
+        )
+        return gain >= -self.tolerance - 1e-12
+
+
+def metric_for(dataset: Manifest, promote: Promote) -> str:
+    """Raises if this dataset's models could not be compared, which is best known early."""
+    if not dataset.label:
+        raise BadSettings("A refresh trains a model, so its config needs a `label`.")
+    if "test" not in dataset.splits or not dataset.splits["test"].num_records:
+        raise BadSettings("A refresh compares models on the test split, and the dataset has none.")
+    task = dataset.label.task
+    metric = promote.metric or job.MAIN_METRIC[task]
+    if metric not in _METRICS[task]:
+        raise BadSettings(
+            f"promote.metric {metric} does not suit this label. Use {' or '.join(_METRICS[task])}."
+        )
+    return metric
+
+
+def compare(
+    root: str, dataset: Manifest, new: str, current: str, against: str, promote: Promote
+) -> Comparison:
+    """`new` and `current` are the models' folders."""
+    metric = metric_for(dataset, promote)
+    result = Comparison(
+        against, metric, promote.tolerance, void=why_void(card.load(current), dataset)
+    )
+    if not result.void:
+        result.new = getattr(_evaluate(new, root, dataset.version), metric)
+        result.current = getattr(_evaluate(current, root, dataset.version), metric)
+    return result
+
+
+def why_void(trained_on: Card, dataset: Manifest) -> str | None:
+    """The test split is fair to a model only if it can hold none of its training records."""
+    before, now = trained_on.splitting, dataset.splitting
+    for what, old, new in (
+        ("dataset", trained_on.dataset_id, dataset.dataset_id),
+        ("key", _key(trained_on), _key(dataset)),
+        ("seed", before.seed, now.seed),
+        ("splits", (before.fractions, before.assigned), (now.fractions, now.assigned)),
+    ):
+        if old != new:
+            return f"the {what} changed, so the current model may have trained on test records"
+    if not dataset.label or (trained_on.label.name, trained_on.label.task) != (
+        dataset.label.name,
+        dataset.label.task,
+    ):
+        return "the label changed"
+    for name in trained_on.inputs:
+        if (
+            name not in dataset.features
+            or dataset.features[name].type != trained_on.features[name].type
+        ):
+            return f"the current model reads {name!r}, which has gone or changed its type"
+    return None
+
+
+def _key(of: Card | Manifest) -> object:
+    """What a record's key is made from."""
+    recipe = of.recipe
+    if key := of.splitting.key:
+        return key, recipe.paths.get(key)
+    has_id = "id" in of.features and recipe.paths.get("id", "id").strip('"') == "id"
+    return None if has_id else (recipe.paths, sorted(recipe.drop))
+
+
+def _evaluate(model: str, root: str, version: str) -> job.Figures:
+    flags = ["--model", model, "--data", root, "--data_version", version, "--split", "test"]
+    command = [sys.executable, "-P", "-m", "trainer.evaluate", *flags]
+    done = subprocess.run(command, stdout=subprocess.PIPE)
+    if done.returncode:
+        raise Failure(f"{model} could not be evaluated. Its own messages are above.")
+    return msgspec.json.decode(done.stdout, type=job.Figures)

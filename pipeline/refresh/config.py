@@ -1,0 +1,82 @@
+"""The one config file of a refresh: the keys of `preprocess`, and a section for each later step."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from pipeline import config
+from pipeline.cloud.deploy_settings import DeploySettings
+from pipeline.cloud.training.vertex_settings import VertexSettings
+from pipeline.dataset import storage
+from pipeline.errors import BadSettings, suggest
+from pipeline.stages import settings
+from pipeline.stages.settings import Settings
+
+Metric = Literal["accuracy", "macro_f1", "micro_f1", "precision_at_1", "rmse", "mae", "r2"]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Check(_Section):
+    max_record_drop: float = Field(default=0.2, ge=0, le=1)
+    max_feature_drop: float = Field(default=0.5, ge=0, le=1)
+    max_class_shift: float = Field(default=0.2, ge=0, le=1)
+    max_input_age_hours: float | None = Field(default=None, gt=0)
+
+
+class Promote(_Section):
+    metric: Metric | None = None
+    tolerance: float = Field(default=0, ge=0)
+
+
+class _Sections(_Section):
+    work_dir: str | None = None
+    check: Check = Check()
+    train: dict[str, Any] = {}
+    vertex: VertexSettings | None = None
+    promote: Promote = Promote()
+    deploy: DeploySettings | None = None
+
+
+class RefreshConfig(_Section):
+    settings: Settings
+    beam_args: list[str]
+    work_dir: str
+    check: Check
+    train: list[str]
+    vertex: VertexSettings | None
+    promote: Promote
+    deploy: DeploySettings | None
+
+
+def load(path: str) -> RefreshConfig:
+    values = config.read(path)
+    for key in values.keys() - _Sections.model_fields.keys() - Settings.model_fields.keys():
+        if near := suggest(key, _Sections.model_fields, cutoff=0.8):
+            raise BadSettings(f"{key!r} is not a setting.{near}")
+    ours = {key: values.pop(key) for key in _Sections.model_fields if key in values}
+    for name, section in ours.items():
+        if isinstance(section, dict):
+            ours[name] = config.with_underscores(section)
+            if name in ("vertex", "deploy"):  # The job's project and region need saying only once.
+                ours[name] = {k: values[k] for k in ("project", "region") if k in values} | ours[
+                    name
+                ]
+    sections = config.validate(_Sections, ours, prefix="")
+    chosen, beam_args = settings.parse(values, prefix="")
+    if chosen.rebuild or chosen.dry_run:
+        raise BadSettings("rebuild and dry_run are for one run of `preprocess`, not for a refresh.")
+    if taken := sections.train.keys() & {"data", "job_dir", "data_version"}:
+        raise BadSettings(f"train.{min(taken)} is set by the refresh itself. Leave it out.")
+    return RefreshConfig(
+        settings=chosen,
+        beam_args=beam_args,
+        work_dir=storage.absolute(sections.work_dir or storage.join(chosen.output, "models")),
+        check=sections.check,
+        train=config.as_flags(sections.train),
+        vertex=sections.vertex,
+        promote=sections.promote,
+        deploy=sections.deploy,
+    )

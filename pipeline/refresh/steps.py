@@ -1,0 +1,186 @@
+"""The steps of a refresh. Each sees what an earlier attempt finished, so a rerun carries on.
+
+work_dir/
+  current.json    the promoted model; replaced atomically
+  jobs/NAME/      one training job for each dataset version and training config
+  runs/NAME.json  what became of that job
+"""
+
+import sys
+from collections.abc import Collection
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+
+from pipeline.cloud.training import checks, local
+from pipeline.cloud.training.program import Program
+from pipeline.dataset import job, manifest, storage
+from pipeline.dataset.manifest import Counts, Manifest
+from pipeline.errors import DataCheckFailed, Failure, HeldBack
+from pipeline.refresh import compare, lease
+from pipeline.refresh.compare import Comparison
+from pipeline.refresh.config import RefreshConfig
+from pipeline.report import job_page
+from pipeline.stages.drift import Limits
+from pipeline.stages.plan import fingerprint
+from pipeline.stages.run import preprocess
+
+STEPS = ("preprocess", "train", "promote")
+CURRENT_FILE = "current.json"
+
+Status = Literal["promoted", "unchanged", "done", "held_back", "data_check_failed", "failed"]
+
+
+class Promoted(msgspec.Struct):
+    job: str
+    model: str
+    dataset_version: str
+    promoted: str
+
+
+class Record(msgspec.Struct, omit_defaults=True):
+    """What is known of one job."""
+
+    steps: dict[str, str] = {}
+    comparison: Comparison | None = None
+    deployed_as: str | None = None
+    endpoint: str | None = None
+
+
+class Summary(msgspec.Struct):
+    status: Status = "done"
+    steps: dict[str, str] = {}
+    error: str | None = None
+    dataset_version: str | None = None
+    counts: Counts | None = None
+    job_dir: str | None = None
+    comparison: Comparison | None = None
+    model: str | None = None
+    """The promoted model, whether this run promoted it or an earlier one."""
+    endpoint: str | None = None
+
+
+class Refresh:
+    def __init__(self, config: RefreshConfig, *, accept_data: bool, force_promote: bool) -> None:
+        self.summary = Summary()
+        self._config, self._accept_data, self._force = config, accept_data, force_promote
+        self._root = storage.absolute(config.settings.output)
+        self._step = STEPS[0]
+
+    def run(self, steps: Collection[str]) -> None:
+        """Fills in `summary`, also when it raises."""
+        try:
+            if "preprocess" in steps:
+                self._check_trainer_flags()
+                dataset = self._preprocess()
+            else:
+                dataset = manifest.load(self._root)
+            self.summary.dataset_version, self.summary.counts = dataset.version, dataset.counts
+            compare.metric_for(dataset, self._config.promote)
+            if {"train", "promote"} & set(steps):
+                with lease.hold(self._config.work_dir):
+                    self._use(dataset, steps)
+        except BaseException as error:
+            kinds: dict[type, Status] = {
+                DataCheckFailed: "data_check_failed",
+                HeldBack: "held_back",
+            }
+            self.summary.status, self.summary.error = kinds.get(type(error), "failed"), str(error)
+            self.summary.steps.setdefault(self._step, "failed")
+            raise
+
+    def _check_trainer_flags(self) -> None:
+        """A typing error in `train` must not surface only once preprocessing is paid for."""
+        if self._config.train:
+            checks.built_in_flags(["--data", self._root, "--job-dir", "-", *self._config.train])
+
+    def _preprocess(self) -> Manifest:
+        config = self._config
+        limits = None if self._accept_data else Limits(**config.check.model_dump())
+        outcome = preprocess(config.settings, config.beam_args, limits=limits, show_progress=True)
+        self.summary.steps["preprocess"] = "published" if outcome.is_new else "unchanged"
+        return outcome.manifest
+
+    def _use(self, dataset: Manifest, steps: Collection[str]) -> None:
+        name = f"{dataset.version}-{fingerprint(self._config.train)[:6]}"
+        self.summary.job_dir = self._path("jobs", name)
+        record_path = self._path("runs", f"{name}.json")
+        record = job.read(record_path, Record) or Record()
+        try:
+            if "train" in steps:
+                self._train(dataset, name)
+            if "promote" in steps:
+                self._promote(dataset, name, record)
+                self._deploy(name, record)
+        finally:
+            record.steps |= {self._step: "failed"} | self.summary.steps
+            job.write(record_path, record)
+
+    def _train(self, dataset: Manifest, name: str) -> None:
+        self._step, job_dir = "train", self._path("jobs", name)
+        if storage.stat(storage.join(job_dir, job.METRICS_FILE)):
+            self.summary.steps["train"] = "unchanged"
+            return
+        program = Program(self._root, job_dir, self._config.train, dataset.version)
+        if self._config.vertex:
+            from pipeline.cloud.training import submit
+
+            submit.train(f"refresh-{name}", program, self._config.vertex)
+        else:
+            local.train(program, stdout=sys.stderr)
+        job_page.write(job_dir)
+        self.summary.steps["train"] = "trained"
+
+    def _promote(self, dataset: Manifest, name: str, record: Record) -> None:
+        self._step, pointer = "promote", self._path(CURRENT_FILE)
+        entry, current = storage.stat(pointer), job.read(pointer, Promoted)
+        model = self._path("jobs", name, job.MODEL)
+        self.summary.model = self._path("jobs", current.job, job.MODEL) if current else None
+        if current and current.job == name:
+            self.summary.status = self.summary.steps["promote"] = "unchanged"
+            return
+        if not storage.stat(self._path("jobs", name, job.METRICS_FILE)):
+            raise Failure(f"No model has been trained on {dataset.version}. Run the train step.")
+        if current and not self._force:
+            self._compare(dataset, model, current, record)
+
+        promoted = Promoted(name, model, dataset.version, datetime.now(UTC).isoformat())
+        storage.swap(pointer, job.encode(promoted), entry.stamp if entry else None)
+        self.summary.model = model
+        self.summary.status = self.summary.steps["promote"] = "promoted"
+
+    def _compare(self, dataset: Manifest, model: str, current: Promoted, record: Record) -> None:
+        promote, found = self._config.promote, record.comparison
+        asked = current.job, compare.metric_for(dataset, promote)
+        if not found or (found.against, found.metric) != asked:
+            incumbent = self._path("jobs", current.job, job.MODEL)
+            found = compare.compare(self._root, dataset, model, incumbent, current.job, promote)
+        found.tolerance = promote.tolerance
+        self.summary.comparison = record.comparison = found
+        if not found.is_no_worse:
+            self.summary.steps["promote"] = "void" if found.void else "worse"
+            why = (
+                f"it cannot be compared with the current one: {found.void}"
+                if found.void
+                else f"its {found.metric} is {found.new}, against the current one's {found.current}"
+            )
+            raise HeldBack(
+                f"The new model was not promoted, as {why}. --promote promotes it anyway."
+            )
+
+    def _deploy(self, name: str, record: Record) -> None:
+        if not (settings := self._config.deploy):
+            return
+        self._step, wanted = "deploy", fingerprint(settings.model_dump())
+        outcome = "unchanged"
+        if record.deployed_as != wanted or self.summary.status == "promoted":
+            from pipeline.cloud.deploy import deploy
+
+            record.deployed_as = None
+            record.endpoint = deploy(self._path("jobs", name, job.MODEL), settings)
+            record.deployed_as, outcome = wanted, "deployed"
+        self.summary.steps["deploy"], self.summary.endpoint = outcome, record.endpoint
+
+    def _path(self, *parts: str) -> str:
+        return storage.join(self._config.work_dir, *parts)

@@ -1,0 +1,62 @@
+"""Beam's own flags. Beam would ignore one that it does not know, so we check them first."""
+
+import argparse
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from pipeline.errors import BadSettings, suggest
+
+LOCAL_RUNNERS = ("direct", "fnapi")
+
+
+def with_underscores(arg: str) -> str:
+    flag, equals, value = arg.partition("=")
+    return "--" + flag[2:].replace("-", "_") + equals + value if flag.startswith("--") else arg
+
+
+def runner_name(flags: Mapping[str, Any]) -> str:
+    return str(flags.get("runner") or "direct").lower().removesuffix("runner")
+
+
+def check_names(names: Iterable[str], ours: Collection[str] = ()) -> None:
+    """`ours` are the names that someone may have meant instead."""
+    for name in names:
+        known = _parser()._option_string_actions
+        if f"--{name}" not in known:
+            near = suggest(f"--{name}", [*known, *(f"--{each}" for each in ours)])
+            raise BadSettings(f"--{name} is neither our setting nor Beam's.{near}")
+
+
+def check(beam_args: Sequence[str], ours: Collection[str] = ()) -> dict[str, Any]:
+    """The values of the flags that were given. With none, Beam is not even imported."""
+    if not (args := [with_underscores(arg) for arg in beam_args]):
+        return {}
+    given = [arg[2:].partition("=")[0] for arg in args if arg.startswith("--")]
+    check_names(given, ours)
+    try:
+        parsed, stray = _parser().parse_known_args(args)
+    except argparse.ArgumentError as error:
+        raise BadSettings(f"{error}.") from None
+    if stray:
+        raise BadSettings(f"{stray[0]!r} follows no flag. Quote a glob, as in '*.json'.")
+
+    flags = {name: value for name, value in vars(parsed).items() if name in given}
+    if runner_name(flags) not in LOCAL_RUNNERS:
+        from apache_beam.runners.runner import create_runner
+
+        try:
+            create_runner(flags["runner"])
+        except (ValueError, ImportError, AttributeError):
+            near = suggest(flags["runner"], ["DirectRunner", "DataflowRunner"])
+            raise BadSettings(f"Beam has no --runner {flags['runner']!r}.{near}") from None
+    return flags
+
+
+def _parser() -> argparse.ArgumentParser:
+    from apache_beam.options import pipeline_options
+
+    parser = pipeline_options._BeamArgumentParser(allow_abbrev=False, exit_on_error=False)
+    kinds = {str(kind): kind for kind in pipeline_options.PipelineOptions.__subclasses__()}
+    for kind in kinds.values():
+        kind._add_argparse_args(parser)
+    return parser
