@@ -54,12 +54,10 @@ def _serve(modules: list[str]) -> None:
 
 
 def _work(control_address: str, worker_id: str) -> NoReturn:
-    import logging
-
     from apache_beam.runners.worker.sdk_worker import SdkHarness
 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    logging.disable()  # The launcher is told of every error, and reports it once.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # The launcher gets each error, and reports it.
     try:
         SdkHarness(control_address, worker_id=worker_id, data_buffer_time_limit_ms=0).run()
         os._exit(0)

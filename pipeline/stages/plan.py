@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -56,10 +57,9 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         The name, relative to the dataset, is a prefix for any scratch files that it needs.
         """
         name = storage.join(self.scratch, step, digest(key))
-        try:
+        with suppress(FileNotFoundError, msgspec.DecodeError):  # The latter after a power cut.
             return msgspec.msgpack.decode(storage.read(self.path(name)), type=kind)
-        except (FileNotFoundError, msgspec.DecodeError):  # The latter after a power cut.
-            result = compute(name)
+        result = compute(name)
         storage.write(self.path(name), msgspec.msgpack.encode(result), durable=False)
         return result
 

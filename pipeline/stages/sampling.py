@@ -85,11 +85,12 @@ def _of_large_files(
         halves = records.split(source, plan.rules.recipe.records, -(-file.size // 2))
         count = hits if len(halves) > 1 else 1
         for n in range(count):
-            start, limit = file.size * n // count, file.size * (n + 1) // count
+            limit = file.size * (n + 1) // count
+            start = limit - file.size // count // 2 if len(halves) > 1 else 0
             stretch = msgspec.structs.replace(halves[0], start=start, end=limit)
             unit = JsonUnit([stretch], [number], file.split)
             probe = _grow(plan, unit, types, _PROBE_SECONDS * hits / count)
-            probe.weight *= ends[-1] * hits / _PROBES / file.size
+            probe.weight *= ends[-1] * hits / _PROBES / count / (limit - start)
             probe.unsplittable = None if len(halves) > 1 else halves[0]
             yield probe
 

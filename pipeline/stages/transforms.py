@@ -52,7 +52,7 @@ class PrepareImages(beam.PTransform):
         self._size = size
 
     def expand(self, named: beam.PCollection) -> Any:
-        prepare = beam.MapTuple(_prepare, self._size)
+        prepare = beam.Map(_prepare, self._size)
         return named | prepare.with_outputs("rejects", main="pictures")
 
 
@@ -101,7 +101,8 @@ def _check_spans(file: tuple[str, int], parts: Iterable[tuple[int, list[bz2_bloc
     bz2_blocks.check_spans(*file, (span for _, spans in sorted(parts) for span in spans))
 
 
-def _prepare(name: str, data: bytes, size: int) -> Any:
+def _prepare(named: tuple[str, bytes], size: int) -> Any:
+    name, data = named
     try:
         return name, images.prepare(data, size)
     except BadRecord as fault:

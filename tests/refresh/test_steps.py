@@ -1,0 +1,146 @@
+import json
+import random
+
+import msgspec
+import pytest
+import yaml
+
+from pipeline.dataset import manifest, storage
+from pipeline.dataset.manifest import Splitting
+from pipeline.errors import BadSettings, Conflict
+from pipeline.model.card import Card
+from pipeline.refresh import compare, config, lease
+from pipeline.refresh.compare import Comparison
+from tests.commands import shardmill
+from tests.datasets import convert, write
+
+
+def day(number, count, classes="ab"):
+    rng = random.Random(number)
+    sizes = (rng.uniform(-1, 1) for _ in range(count))
+    return [{"id": f"{number}-{n}", "x": x, "y": classes[x > 0]} for n, x in enumerate(sizes)]
+
+
+def test_night_after_night(tmp_path):
+    def refresh(*flags, status=0, **changes):
+        write(tmp_path / "job.yaml", yaml.safe_dump(usual | changes))
+        done = shardmill("refresh", "--config", tmp_path / "job.yaml", *flags, status=status)
+        return json.loads(done.stdout)
+
+    def promoted():
+        return json.loads((tmp_path / "out/models/current.json").read_text())["model"]
+
+    usual = {"input": str(tmp_path / "in"), "output": str(tmp_path / "out"), "label": "y"}
+    write(tmp_path / "in/0.jsonl", day(0, 1000))
+    assert refresh("--step", "preprocess")["steps"] == {"preprocess": "published"}
+    assert refresh("--step", "promote", status=1)["steps"] == {"promote": "failed"}
+    first = refresh()
+    assert first["steps"] == {"preprocess": "unchanged", "train": "trained", "promote": "promoted"}
+    assert first["model"] == promoted()
+    assert refresh()["status"] == "unchanged"
+
+    write(tmp_path / "in/1.jsonl", [{"id": n, "y": "a"} for n in range(50)])
+    stopped = refresh(status=3)
+    assert (stopped["status"], stopped["steps"]) == ("data_check_failed", {"preprocess": "failed"})
+    assert "'x' was in 100.0%" in stopped["error"]
+
+    write(tmp_path / "in/1.jsonl", day(1, 50))
+    hopeless = {"epochs": 1, "learning_rate": 1e-9}
+    held = refresh(status=4, train=hopeless)
+    assert (held["status"], held["model"], promoted()) == (
+        "held_back",
+        first["model"],
+        first["model"],
+    )
+    assert held["comparison"]["new"] < 0.9 < held["comparison"]["current"]
+
+    tolerated = refresh(train=hopeless, promote={"tolerance": 1})
+    assert tolerated["steps"] == {
+        "preprocess": "unchanged",
+        "train": "unchanged",
+        "promote": "promoted",
+    }
+    assert promoted() == tolerated["model"] != first["model"]
+
+
+@pytest.mark.slow
+def test_on_dataflow_and_vertex_ai_with_a_deployment(google, bucket, emulator, tmp_path):
+    write(emulator.local(f"{bucket}/in/0.jsonl"), day(0, 300))
+    settings = {
+        "input": f"{bucket}/in",
+        "output": f"{bucket}/out",
+        "label": "y",
+        "runner": "DataflowRunner",
+        "project": "my-project",
+        "region": "us-central1",
+        "temp_location": f"{bucket}/tmp",
+        "train": {"epochs": 2},
+        "vertex": {"scale_tier": "BASIC"},
+        "deploy": {"endpoint": "sizes"},
+    }
+    path = write(tmp_path / "job.yaml", yaml.safe_dump(settings))
+    first = json.loads(shardmill("refresh", "--config", path).stdout)
+    assert list(first["steps"].values()) == ["published", "trained", "promoted", "deployed"]
+    assert set(json.loads(shardmill("refresh", "--config", path).stdout)["steps"].values()) == {
+        "unchanged"
+    }
+    assert len(google.dataflow.all) == len(google.jobs.all) == len(google.endpoints.all) == 1
+
+    write(path, yaml.safe_dump(settings | {"seed": 1}))
+    void = json.loads(shardmill("refresh", "--config", path, status=4).stdout)
+    assert "the seed changed" in void["comparison"]["void"]
+    forced = json.loads(shardmill("refresh", "--config", path, "--promote").stdout)
+    assert list(forced["steps"].values()) == ["unchanged", "unchanged", "promoted", "deployed"]
+
+
+@pytest.mark.parametrize(
+    ("metric", "new", "tolerance", "is_no_worse"),
+    [
+        ("accuracy", 0.5, 0, True),
+        ("accuracy", 0.49, 0, False),
+        ("accuracy", 0.49, 0.01, True),
+        ("rmse", 0.49, 0, True),
+        ("rmse", 0.52, 0.01, False),
+        ("accuracy", None, 1, False),
+    ],
+)
+def test_only_a_model_that_is_no_worse_passes(metric, new, tolerance, is_no_worse):
+    assert Comparison("job", metric, tolerance, new, current=0.5).is_no_worse == is_no_worse
+
+
+def test_a_change_of_key_seed_or_splits_voids_the_comparison(tmp_path):
+    convert(write(tmp_path / "in.jsonl", day(0, 30)), tmp_path / "out", label="y")
+    now = manifest.load(str(tmp_path / "out"))
+    card = Card(now.dataset_id, "v", now.recipe, now.splitting, now.features, now.label, ["x"])
+    assert compare.why_void(card, now) is None
+    for word, splitting in (
+        ("key", Splitting(now.splitting.fractions, key="x")),
+        ("seed", Splitting(now.splitting.fractions, seed=1)),
+        ("splits", Splitting({"train": 0.5, "test": 0.5})),
+    ):
+        assert word in compare.why_void(msgspec.structs.replace(card, splitting=splitting), now)
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ("promot: {metric: accuracy}", "Did you mean 'promote'"),
+        ("check: {max_record_dorp: 0.1}", "check.max_record_dorp is not a setting. Did you mean"),
+        ("promote: {metric: auc}", "promote.metric cannot be 'auc'"),
+        ("train: {job-dir: x}", "set by the refresh itself"),
+    ],
+)
+def test_a_bad_config(tmp_path, extra, message):
+    with pytest.raises(BadSettings, match=message):
+        config.load(str(write(tmp_path / "job.yaml", f"input: a\noutput: b\n{extra}")))
+
+
+@pytest.mark.parametrize("where", ["local", "bucket"])
+def test_a_living_refresh_holds_its_folder_and_a_dead_one_does_not(
+    where, bucket, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(lease, "BEAT_SECONDS", 0.2)
+    folder = bucket if where == "bucket" else str(tmp_path)
+    storage.write(f"{folder}/.lease", b"left by a run that was killed")
+    with lease.hold(folder), pytest.raises(Conflict, match="Another refresh"), lease.hold(folder):
+        pass
