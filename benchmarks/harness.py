@@ -132,7 +132,8 @@ def measure(name: str, command: Command, output: Path) -> Run:
         peak = 0
         with ThreadPoolExecutor(1) as pool:
             ended = pool.submit(lambda: (process.wait(), time.perf_counter()))
-            while not wait([ended], _POLL_SECONDS).done:
+            # A short command is looked at often; a long one should not share its cores with us.
+            while not wait([ended], min(_POLL_SECONDS, (time.perf_counter() - start) / 4)).done:
                 peak = max(peak, _peak_bytes(process.pid))
         status, end = ended.result()
     if status:

@@ -9,8 +9,12 @@ import tensorflow as tf
 def main(*shards: str) -> None:
     start = time.perf_counter()
     compression = "GZIP" if shards[0].endswith(".gz") else ""
-    records = tf.data.TFRecordDataset(shards, compression, num_parallel_reads=tf.data.AUTOTUNE)
-    count = sum(len(batch) for batch in records.batch(1024))
+    batches = tf.data.Dataset.from_tensor_slices(list(shards)).interleave(
+        lambda shard: tf.data.TFRecordDataset(shard, compression).batch(1024),
+        num_parallel_calls=tf.data.AUTOTUNE,
+        deterministic=False,
+    )
+    count = sum(len(batch) for batch in batches)
     print(count, "records in", f"{time.perf_counter() - start:.2f} s after start-up")
 
 
