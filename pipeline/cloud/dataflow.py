@@ -169,7 +169,7 @@ def _follow(client: Any, job_id: str, location: Location) -> None:
 def failure_from(texts: Sequence[str], location: Location) -> Failure:
     """Our worker's own failure if there is one, or else the gist of the job's errors."""
     for text in reversed(texts):
-        if ours := failure_in(text.rpartition("Traceback (most recent call last)")[2]):
+        if ours := failure_in(text):
             return ours
     gists = [
         re.sub(r"(?m)^(Traceback .*|  .*|During handling .*|The above .*|)\n", "", text + "\n")

@@ -1,7 +1,6 @@
 """A refresh as steps that run unattended on other machines."""
 
 import hashlib
-import re
 from dataclasses import asdict
 
 from pipeline.cloud import hardware
@@ -11,6 +10,7 @@ from pipeline.cloud.schedule_settings import ScheduleSettings
 from pipeline.cloud.training import checks, submit
 from pipeline.cloud.training.program import Program
 from pipeline.dataset import storage
+from pipeline.inputs.listing import split_and_path
 from pipeline.refresh.config import RefreshConfig
 from pipeline.refresh.steps import STEPS
 from pipeline.stages.runner import Runner
@@ -20,7 +20,7 @@ def check(config: RefreshConfig, location: Location, *, dry_run: bool) -> None:
     """Finds now what would otherwise fail in the night."""
     settings, vertex = config.settings, config.vertex
     paths: list[tuple[str, str | None]] = [
-        *(("input", re.sub(r"^[-\w]+=", "", path)) for path in settings.input),
+        *(("input", split_and_path(text)[1]) for text in settings.input),
         ("output", settings.output),
         ("work_dir", config.work_dir),
         ("transform", None if settings.transform in ("auto", "none") else settings.transform),

@@ -100,7 +100,7 @@ def test_the_steps_run_through_dataflow_and_vertex_ai(google, emulator, bucket, 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"input": "train=photos"}, "input photos is a local path"),
+        ({"input": "train=photos"}, "input /.*/photos is a local path"),
         ({"work_dir": "/models"}, "work_dir /models is a local path"),
         ({"transform": "mine.py"}, "transform mine.py is a local path"),
         ({"vertex": {"scale_tier": "BASIC_TPU"}}, "TPU build"),

@@ -5,6 +5,7 @@ Run as `python -m tests.fakes.storage FOLDER LATENCY_SECONDS`, it prints its add
 """
 
 import gzip
+import json
 import os
 import random
 import re
@@ -25,6 +26,8 @@ from gcp_storage_emulator.storage import Storage
 from tests.fakes.loopback import LoopbackServer
 
 BUCKET = "bucket"
+# The emulator's own patterns leave out objects whose names end in a slash.
+ROUTES = [(re.compile(path.replace(".*[^/]+", ".+")), verbs) for path, verbs in server.HANDLERS]
 
 
 class FolderStorage(Storage):
@@ -114,7 +117,7 @@ class Handler(server.RequestHandler):
     def serve(self):
         emulator = self.server
         request, response = server.Request(self, self.command), server.Response(self)
-        request.data  # noqa: B018  Reads the body, which a refusal must not leave on the socket.
+        self.read_body(request)
         time.sleep(emulator.latency)
         with emulator.lock:
             emulator.requests.append((self.command, self.path))
@@ -135,9 +138,20 @@ class Handler(server.RequestHandler):
 
     do_GET = do_POST = do_PUT = do_DELETE = do_PATCH = serve
 
+    def read_body(self, request):
+        """At once, as a refusal must not leave it on the socket."""
+        if _query(request, "uploadType") != "multipart":
+            return request.data
+        # The emulator would parse it as mail, which takes more CPU than the client being tested.
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        parts = body.split(b"\r\n--" + self.headers.get_boundary().encode())
+        meta, content = (part.partition(b"\r\n\r\n")[2] for part in parts[:2])
+        request._data = {"meta": json.loads(meta), "content": content, "content-type": None}
+        return request.data
+
     def route(self, request, response):
-        for pattern, handlers in server.HANDLERS:
-            if match := re.fullmatch(pattern.replace(".*[^/]+", ".+"), request.path):
+        for pattern, handlers in ROUTES:
+            if match := pattern.fullmatch(request.path):
                 request.set_match(match)
                 handler = handlers[request.method]
                 break
