@@ -1,6 +1,8 @@
 """Measuring features, and what follows from the measurements."""
 
+import math
 import re
+from collections import Counter
 from collections.abc import Mapping
 
 import pyarrow as pa
@@ -14,6 +16,7 @@ _SAMPLE_VALUES = 4096
 _SAMPLE_VALUES_IN_ALL = 100_000
 _SAMPLE_CHARACTERS = 100
 _CATEGORY_BYTES = 64
+_MAX_CATEGORIES = 20_000
 _ID_NAME = re.compile(r"(^|[_. -])(?i:id|uuid|guid)$|[a-z]I[dD]$")
 
 
@@ -61,9 +64,8 @@ def describe_all(
 
 def _describe(name: str, kind: Kind, known: FeatureType | None, of: FeatureStatistics) -> Feature:
     stored, is_list = kind.storage or "text", bool(kind & Kind.LIST)
-    distinct = len(set(of.sample))
     is_short = (of.maximum or 0) <= _CATEGORY_BYTES
-    is_category = stored == "text" and is_short and 0 < distinct <= len(of.sample) * 0.5
+    is_category = stored == "text" and is_short and _repeats(of)
     has_one_length = is_list and of.min_length == of.max_length > 0
     return Feature(
         type=known or ("category" if is_category else stored),
@@ -72,6 +74,15 @@ def _describe(name: str, kind: Kind, known: FeatureType | None, of: FeatureStati
         is_identifier=name == "id" or (not is_list and _is_identifier(name, stored, of)),
         num_present=of.num_present,
     )
+
+
+def _repeats(of: FeatureStatistics) -> bool:
+    """Whether values occur twice on average, in the sample or, as far as it tells, in the whole."""
+    times = Counter(Counter(of.sample).values())
+    distinct = times.total()
+    # The values seen once and twice tell how many were never seen (Chao's estimate).
+    in_whole = distinct + times[1] ** 2 / (2 * times[2]) if times[2] else math.inf
+    return 0 < 2 * distinct <= len(of.sample) or in_whole <= min(of.num_values / 2, _MAX_CATEGORIES)
 
 
 def _is_identifier(name: str, stored: FeatureType, of: FeatureStatistics) -> bool:

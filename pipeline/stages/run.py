@@ -17,7 +17,7 @@ from pipeline.dataset.manifest import Manifest
 from pipeline.errors import BadSettings, Failure
 from pipeline.inputs import paths
 from pipeline.inputs.files import InputFile
-from pipeline.inputs.listing import list_inputs
+from pipeline.inputs.listing import list_inputs, split_and_path
 from pipeline.stages import changes, drift, rules, transform
 from pipeline.stages.changes import Changes
 from pipeline.stages.drift import Limits
@@ -61,7 +61,8 @@ def preprocess(
     show_progress: bool = False,
 ) -> Outcome:
     """Brings the dataset up to date with its inputs. `limits` are those of the data check."""
-    runner = Runner(beam_args, paths=[settings.output, *settings.input])
+    inputs = [split_and_path(given)[1] for given in settings.input]
+    runner = Runner(beam_args, paths=[settings.output, *inputs])
     job = prepare(settings, limits)
     plan, is_new = job.plan, job.changes.extent != "nothing"
     if limits:

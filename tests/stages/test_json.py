@@ -73,6 +73,11 @@ def test_short_strings_that_repeat_are_categories(mill):
     assert mill(rows).types == {"id": "text", "size": "category", "note": "text", "long": "text"}
 
 
+def test_thousands_of_categories_are_told_from_text_by_a_sample(mill):
+    rows = [{"id": n, "code": f"c{n % 5000}", "word": f"w{n}"} for n in range(30_000)]
+    assert mill(rows).types == {"id": "int", "code": "category", "word": "text"}
+
+
 def test_the_real_wikidata_dump(mill, public_data, tmp_path):
     path = public_data / "wikidata" / "20151109-1000-entities.json.bz2"
     features = [
