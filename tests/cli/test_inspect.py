@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from tests.commands import shardmill
-from tests.pictures import convert, shards
+from tests.datasets import Dataset, convert
 
 
 def feature(values):
@@ -28,17 +28,13 @@ def dataset(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inspect")
     rows = [{"n": n, "kind": "ab"[n % 2], "note": f"\x1b[2J\n{n}"} for n in range(50)]
     (folder / "in.json").write_text(json.dumps(rows))
-    convert(folder / "in.json", folder / "out", label="kind", transform="none", splits="train=1")
+    convert(folder / "in.json", folder / "out", label="kind", splits="train=1")
     return folder / "out"
 
 
 def test_a_dataset_as_json(dataset):
     found = inspect(dataset, "-n", 2)
-    [(_, records)] = shards(dataset)
-    assert found.pop("records") == [
-        {"kind": [r["kind"][0].decode()], "n": r["n"], "note": [r["note"][0].decode()]}
-        for r in records[:2]
-    ]
+    assert found.pop("records") == Dataset(dataset).rows()[:2]
     assert found == json.loads((dataset / "manifest.json").read_text())
 
 

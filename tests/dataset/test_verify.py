@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pipeline.dataset import manifest as manifests
 from pipeline.dataset.verify import verify
 from tests.commands import shardmill
-from tests.pictures import convert
+from tests.datasets import convert
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.pictures import convert, draw, shards
+from tests.datasets import Dataset, convert
+from tests.pictures import draw
 
 ROOT = Path(__file__).parents[2]
 PYTHONS = {
@@ -29,5 +30,5 @@ def test_the_example_is_in_the_docs_and_reads_every_record(dataset, name):
     if not PYTHONS[name].exists():
         pytest.skip("`make test` creates the environment for this example")
     output = subprocess.check_output([PYTHONS[name], program, dataset], text=True)
-    labels = [r["image/class/text"][0].decode() for _, records in shards(dataset) for r in records]
+    labels = [row["image/class/text"][0] for row in Dataset(dataset).rows()]
     assert output == f"(20, 224, 224, 3) {labels}\n"

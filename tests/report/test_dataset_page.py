@@ -6,7 +6,8 @@ import pytest
 from pipeline.dataset import manifest as manifests
 from pipeline.report import dataset_page
 from tests.browser import look_at, needs_browser, section
-from tests.pictures import convert, draw
+from tests.datasets import convert
+from tests.pictures import draw
 
 MARKUP = '"><script>x<img src=x onerror=x>' + "W" * 40
 
@@ -39,7 +40,7 @@ def rows(tmp_path_factory):
         for n in range(100)
     ]
     (folder / "in.json").write_text(json.dumps(records))
-    convert(folder / "in.json", folder / "out", label="kind", transform="none", splits="train=1")
+    convert(folder / "in.json", folder / "out", label="kind", splits="train=1")
     return report(folder / "out")
 
 
