@@ -94,7 +94,7 @@ def _img2dataset(bench: Bench, folder: Path) -> Command:
             "--resize_only_if_bigger=True",
             "--encode_quality=90",
             f"--processes_count={CORES}",
-            "--thread_count=16",
+            "--thread_count=4",
             f"--number_sample_per_shard={math.ceil(len(urls) / num_shards)}",
         ]
 
