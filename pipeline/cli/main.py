@@ -1,5 +1,7 @@
 """The `shardmill` command."""
 
+import atexit
+import gc
 import importlib
 import logging
 import os
@@ -56,6 +58,10 @@ def main() -> None:
     # Our own warnings reach the user. Other libraries' logs are noise: errors come as exceptions.
     logging.getLogger().addHandler(logging.NullHandler())
     logging.getLogger("pipeline").addHandler(logging.StreamHandler())
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Beam's import makes a million objects that last. Scanning them took a third of the start-up.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         shardmill(prog_name="shardmill")
     except (Failure, OSError) as error:

@@ -20,7 +20,7 @@ SCRATCH = ".shardmill-scratch"
 
 _VERSION = re.compile(r"v(\d{4,})-[0-9a-f]{8}")
 _OUR_FILE = re.compile(
-    r"([\w-]+-\d{5,}-of-\d{5,}\.tfrecord(\.gz)?(\.index-\d+)?|(rejects|duplicates)\.jsonl"
+    r"([\w-]+-\d{5,}-of-\d{5,}\.tfrecord(\.gz)?|index/[\w-]+-of-\d+\.\d+|(rejects|duplicates)\.jsonl"
     r"|(manifest|statistics)\.json|report\.html|indexes\.msgpack|inputs\.msgpack\.gz"
     r"|transform-[0-9a-f]{8}/.+)"
     rf"(\.[0-9a-f]{{8}}{re.escape(PARTIAL_SUFFIX)})?"
@@ -34,6 +34,12 @@ def name(number: int, digest: str) -> str:
 def number_of(version: str) -> int:
     found = _VERSION.fullmatch(version)
     return int(found[1]) if found else 0
+
+
+def index_of(shard: str) -> str:
+    """The prefix of a shard's index files. No glob that is meant for shards matches them."""
+    folder, file = posixpath.split(shard)
+    return f"{folder}/index/{file.partition('.')[0]}"
 
 
 def current(root: str) -> tuple[Manifest | None, str | None]:
@@ -144,7 +150,7 @@ def sweep(root: str) -> None:
     used = {path for version in kept if dead for path in _shared(root, version)}
     for version in dead:
         for path, _ in _our_files(root, version):
-            if re.sub(r"\.index-\d+$", "", path) not in used:
+            if path not in used and path.rpartition(".")[0] not in used:
                 storage.delete(path)
         if not storage.walk(folder := storage.join(root, version_folder(version))):
             storage.delete_tree(folder)
@@ -165,7 +171,7 @@ def _shared(root: str, version: str) -> list[str]:
     """The files of a version that may lie in an earlier one's folder."""
     described = manifest.load(root, version)
     shards = [path for split in described.splits for path in described.shard_paths(root, split)]
-    return shards + [storage.join(root, path) for path in described.rejects]
+    return [*shards, *map(index_of, shards), *(storage.join(root, r) for r in described.rejects)]
 
 
 def _copy_path(root: str, version: str) -> str:

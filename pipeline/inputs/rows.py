@@ -150,7 +150,9 @@ def _parse(record: bytes, decode: Callable[[bytes], Any], spellings: Spellings |
     except RecursionError:
         raise BadRecord(TOO_DEEP) from None
     except json.JSONDecodeError as error:
-        raise BadRecord(f"not valid JSON: {error.msg} (character {error.pos + 1})") from None
+        found = error.doc[error.pos : error.pos + 30]
+        where = f"character {error.pos + 1}, " + (ascii(found) if found else "its end")
+        raise BadRecord(f"not valid JSON: {error.msg.removesuffix(' at')} at {where}") from None
     if type(parsed) is not dict:
         raise BadRecord(f"not a JSON object: {_JSON_NAMES.get(type(parsed), 'a number')}")
     return parsed

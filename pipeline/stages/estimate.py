@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import msgspec
 import pyarrow as pa
-from isal import igzip
 
 from pipeline.dataset import examples, tfrecord
 from pipeline.dataset.manifest import Counts, Feature, Reject
@@ -109,10 +108,12 @@ def _write(plan: Plan, probes: list[Probe], kinds: Kinds) -> tuple[pa.RecordBatc
     rows = runs.sort(table.concatenate(taken, kinds))
     rows = runs.sort(table.concatenate([rows], kinds))  # A run sorts twice, too.
     features = pa.record_batch(table.features(rows))
-    data = tfrecord.frame(examples.encode(features)) if len(features) else memoryview(b"")
-    if plan.rules.compression == "gzip":
-        data = memoryview(igzip.compress(data, tfrecord.GZIP_LEVEL))
-    return features, time.process_time() - started, len(data)
+    frames = (
+        tfrecord.frame(examples.encode(features[at : at + 2000]))
+        for at in range(0, len(features), 2000)
+    )
+    size = sum(map(len, tfrecord.compress(frames, plan.rules.compression)))
+    return features, time.process_time() - started, size
 
 
 def _kept_classes(plan: Plan, kinds: Kinds, classes: Counter[str]) -> dict[str, int]:

@@ -12,6 +12,17 @@ import subprocess
 import sys
 from typing import NoReturn
 
+_TUNING = {
+    # The workers already fill the cores, so libraries must not start threads of their own.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # One allocator, which reuses large buffers. Mapping them afresh cost a tenth of the time.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+    "MALLOC_ARENA_MAX": "1",
+}
+
 
 class Nursery:
     """The launcher's end."""
@@ -22,8 +33,7 @@ class Nursery:
             stdin=subprocess.PIPE,
             bufsize=0,
             start_new_session=True,
-            # The workers already fill the cores, so libraries must not start threads of their own.
-            env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            env=_TUNING | os.environ,
         )
 
     def start_worker(self, control_address: str, worker_id: str) -> None:

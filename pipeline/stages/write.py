@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 import pyarrow as pa
 
-from pipeline.dataset import examples, manifest, storage, tfrecord
+from pipeline.dataset import examples, manifest, storage, tfrecord, versions
 from pipeline.dataset.manifest import Label
 from pipeline.report import measure
 from pipeline.report.statistics import Statistics
@@ -63,32 +63,38 @@ def write(plan: Plan, task: Task) -> Written:
 def _write(plan: Plan, task: Task) -> Written:
     path = storage.join(plan.folder, task.name)
     written = Written(task.number, task.split, manifest.Shard(path, 0, 0), 0, {}, [])
-    shard = written.shard
-    with tfrecord.create(plan.path(path), plan.rules.compression) as file:
-        for number, portion in enumerate(task.portions):
-            loaded = shuffle.load(plan.root, portion, task.kinds)
-            batch = shuffle.in_classes(loaded, task.label)
-            written.num_filtered += len(loaded) - len(batch)
-            if not len(batch):
-                continue
-            features = _as_stored(plan, batch, task.label)
-            step = max(len(batch) * _BATCH_BYTES // features.nbytes, 1)
-            for start in range(0, len(batch), step):
-                file.write(tfrecord.frame(examples.encode(features.slice(start, step))))
-
-            wanted = math.ceil(task.sample_size / len(task.portions))
-            measure.add(written.statistics, measure.measure(features, wanted))
-            rows = index.of_rows(table.tags(batch), shard.num_records, plan.rules)
-            run = runs.write(plan.root, f"{path}.index-{number}", rows, durable=True)
-            written.indexes.append(Index(task.split, path, run))
-            shard.num_records += len(batch)
-            plan.report("write", task.number, number + 1)
-            del loaded, batch, features
-    if not shard.num_records:
+    frames = (
+        frame for at in range(len(task.portions)) for frame in _frames(plan, task, at, written)
+    )
+    with storage.create(plan.path(path)) as file:
+        for data in tfrecord.compress(frames, plan.rules.compression):
+            file.write(data)
+            written.shard.num_bytes += len(data)
+    if not written.shard.num_records:
         storage.delete(plan.path(path))
-    elif found := storage.stat(plan.path(path)):
-        shard.num_bytes = found.size
     return written
+
+
+def _frames(plan: Plan, task: Task, number: int, written: Written) -> Iterator[memoryview]:
+    """The records of one portion, which are also counted, measured and indexed in `written`."""
+    batch = shuffle.load(plan.root, task.portions[number], task.kinds)
+    num_loaded, batch = len(batch), shuffle.in_classes(batch, task.label)
+    written.num_filtered += num_loaded - len(batch)
+    if not len(batch):
+        return
+    features = _as_stored(plan, batch, task.label)
+    step = max(len(batch) * _BATCH_BYTES // features.nbytes, 1)
+    for start in range(0, len(batch), step):
+        yield tfrecord.frame(examples.encode(features.slice(start, step)))
+
+    wanted = math.ceil(task.sample_size / len(task.portions))
+    measure.add(written.statistics, measure.measure(features, wanted))
+    shard = written.shard
+    rows = index.of_rows(table.tags(batch), shard.num_records, plan.rules)
+    run = runs.write(plan.root, f"{versions.index_of(shard.path)}.{number}", rows, durable=True)
+    written.indexes.append(Index(task.split, shard.path, run))
+    shard.num_records += len(batch)
+    plan.report("write", task.number, number + 1)
 
 
 def _as_stored(plan: Plan, batch: pa.RecordBatch, label: Label | None) -> pa.RecordBatch:

@@ -1,3 +1,6 @@
+import gzip
+import zlib
+
 import pyarrow as pa
 import pytest
 import tensorflow as tf
@@ -6,6 +9,7 @@ from hypothesis import strategies as st
 
 from pipeline.dataset import examples, tfrecord
 from pipeline.errors import FileFault
+from tests.datasets import convert
 
 KINDS = {
     "int64_list": (pa.int64(), st.integers(-(2**63), 2**63 - 1) | st.integers(0, 300)),
@@ -45,8 +49,8 @@ def test_framing_is_byte_for_byte_tensorflows(tmp_path):
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 @pytest.mark.parametrize("chunk_bytes", [16, 1 << 20])
 def test_what_is_written_is_read(tmp_path, compression, chunk_bytes):
-    with tfrecord.create(path := str(tmp_path / "shard"), compression) as file:
-        file.write(tfrecord.frame(pa.array(RECORDS)))
+    with open(path := str(tmp_path / "shard"), "wb") as file:
+        file.writelines(tfrecord.compress([tfrecord.frame(pa.array(RECORDS))], compression))
     assert [record for batch in tfrecord.read(path, chunk_bytes) for record in batch] == RECORDS
 
 
@@ -57,3 +61,10 @@ def test_damage_is_named_with_its_offset(tmp_path, at, fault):
     (tmp_path / "shard").write_bytes(data)
     with pytest.raises(FileFault, match=f"at byte 16: .*{fault}"):
         list(tfrecord.read(str(tmp_path / "shard")))
+
+
+@pytest.mark.parametrize("name", ["football.json", "cooking-train.jsonl"])
+def test_gzip_shards_are_nearly_as_small_as_zlibs(public_data, tmp_path, name):
+    (shard,) = convert(public_data / "json" / name, tmp_path).shard_paths("train")
+    ours = (tmp_path / shard).read_bytes()
+    assert len(ours) < 1.25 * len(zlib.compress(gzip.decompress(ours), 6))

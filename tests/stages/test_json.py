@@ -127,7 +127,7 @@ def test_bad_records_are_rejected_singly_with_their_place(mill, tmp_path):
     assert dataset.counts == {"read": 6, "written": 2, "rejected": 4, "filtered": 0}
     assert {reject["source"] for reject in dataset.rejects} == {str(tmp_path / "in.jsonl")}
     assert reasons(dataset) == {
-        "line 3": "not valid JSON: Expecting value (character 13)",
+        "line 3": "not valid JSON: Expecting value at character 13, its end",
         "line 4": "x is invalid UTF-8 or a lone surrogate: '\\udcff'",
         "line 5": "x is invalid UTF-8 or a lone surrogate: '\\ud800'",
         "line 6": "not a JSON object: an array",

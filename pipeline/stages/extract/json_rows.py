@@ -18,7 +18,7 @@ from pipeline.stages.rules import Rules
 from pipeline.stages.units import JsonUnit
 
 _BATCH_RECORDS = 4096
-_BATCH_BYTES = 2 << 20
+_BATCH_BYTES = 900_000
 """Enough to spread the cost of each call to Arrow, and little enough to stay in the CPU's cache."""
 
 
