@@ -32,11 +32,16 @@ class _WithTrainerFlags(click.Command):
 
     ignore_unknown_options = True
 
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        for param in self.params:  # Help spells them as gcloud does.
+            param.opts = [flag.replace("_", "-") for flag in param.opts]
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         num_marked = len(args) - args.index("--") - 1 if "--" in args else 0
         rest = super().parse_args(ctx, args)
         ctx.meta[_UNMARKED] = unmarked = ctx.params["args"][: len(ctx.params["args"]) - num_marked]
-        ours = [flag.replace("_", "-") for param in self.params for flag in param.opts]
+        ours = [flag for param in self.params for flag in param.opts]
         for word in (word for word in unmarked if word.startswith("--")):
             flag = word.partition("=")[0].replace("_", "-")
             if near := difflib.get_close_matches(flag, ours, n=1, cutoff=0.88):

@@ -7,7 +7,7 @@ import tensorflow as tf
 from apache_beam.portability.api import beam_runner_api_pb2
 from tensorflow.core.protobuf import saved_model_pb2
 
-from pipeline.dataset import manifest
+from pipeline.dataset import manifest, storage
 from tests.cloud.samples import write_rows
 from tests.commands import shardmill
 
@@ -115,4 +115,24 @@ def test_from_raw_files_to_an_endpoint(google, emulator, bucket, tmp_path):
     assert "large" in remote[200]["error"] and "1,500,000" in remote[201]["error"]
     local = lines(shardmill(*predict, "--model", f"{bucket}/job/model"))
     for theirs, ours in zip(remote[:200], local[:200], strict=True):
+        assert theirs == ours | {"scores": pytest.approx(ours["scores"], abs=1e-5)}
+
+
+@pytest.mark.slow
+def test_photos_are_converted_and_predicted_on_dataflow(google, emulator, bucket, public_data):
+    photos = sorted((public_data / "flowers").glob("*/*.jpg"))[::10]
+    for photo in photos:
+        storage.write(f"{bucket}/photos/{photo.parent.name}/{photo.name}", photo.read_bytes())
+    cloud = ["--runner", "DataflowRunner", *WHERE, "--temp_location", f"{bucket}/tmp"]
+    data, job = f"{bucket}/data", f"{bucket}/job"
+    done = shardmill("preprocess", "--input", f"train={bucket}/photos", "--output", data, *cloud)
+    assert "WARNING" not in done.stderr
+    assert manifest.load(data).counts.written == len(photos)
+
+    flags = ["--data", data, "--job-dir", job, "--epochs", 1, "--backbone", "none"]
+    shardmill("train", "--distributed", "--worker-count", 1, *flags)
+    predict = ["predict", "--model", f"{job}/model", "--input", f"{bucket}/photos"]
+    shardmill(*predict, "--output", f"{bucket}/answers.jsonl", *cloud)
+    answers = map(json.loads, storage.read(f"{bucket}/answers.jsonl").splitlines())
+    for theirs, ours in zip(answers, lines(shardmill(*predict)), strict=True):
         assert theirs == ours | {"scores": pytest.approx(ours["scores"], abs=1e-5)}

@@ -14,6 +14,7 @@ from pipeline.cloud.services import REPEATABLE
 from pipeline.cloud.training import checks
 from pipeline.cloud.training.logs import Tail
 from pipeline.cloud.training.request import Kind, Request
+from pipeline.dataset import storage
 from pipeline.errors import Failure
 
 REQUEST_LABEL = "shardmill-request"
@@ -107,7 +108,8 @@ class Jobs:
         earlier = self._named(name)
         for job in earlier[:1]:
             is_same = job.fields.get("labels", {}).get(REQUEST_LABEL) == mark
-            if is_same and (job.state == "SUCCEEDED" or not job.has_ended):
+            is_done = job.state == "SUCCEEDED" and (not job.output or storage.is_folder(job.output))
+            if is_same and (is_done or not job.has_ended):
                 print(f"Job {name} was already submitted: {self.link(job)}", file=sys.stderr)
                 return job
             if not job.has_ended:

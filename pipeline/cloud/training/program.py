@@ -2,12 +2,13 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pipeline
-from pipeline.dataset import manifest, storage
+from pipeline.dataset import job, manifest, storage
 from pipeline.dataset.manifest import Manifest
 from pipeline.errors import BadSettings, Failure, suggest
 
@@ -77,7 +78,22 @@ class Program:
             )
 
     def dataset(self) -> Manifest | None:
-        return manifest.load(storage.absolute(self.data), self.data_version) if self.data else None
+        """The version asked for, or else the one that the job began with, or else the current."""
+        if not self.data:
+            return None
+        root = storage.absolute(self.data)
+        found = manifest.load(root, self.data_version)
+        if self.data_version or not (self.is_built_in and self.job_dir):
+            return found
+        plan = job.read(storage.join(storage.absolute(self.job_dir), job.PLAN_FILE), job.Plan)
+        if not plan or plan.dataset_id != found.dataset_id or plan.data_version == found.version:
+            return found
+        print(
+            f"Warning: {self.job_dir} stays on version {plan.data_version}, which it began with. "
+            f"To train on {found.version}, give a new --job-dir.",
+            file=sys.stderr,
+        )
+        return manifest.load(root, plan.data_version)
 
     def arguments(self, dataset: Manifest | None) -> list[str]:
         """The trainer's command line. With no dataset at hand, placeholders stay as typed."""

@@ -32,8 +32,8 @@ UPLOAD_CHUNK_BYTES = 8 << 20
 """The most that the client sends in one request, without opening an upload session."""
 
 TIMEOUT_SECONDS = 60
-RETRY = DEFAULT_RETRY.with_delay(initial=0.2, maximum=30).with_timeout(300)
-"""Covers 408, 429, 5xx and broken connections. A busy bucket takes minutes to scale up."""
+RETRY = DEFAULT_RETRY.with_delay(initial=0.2, maximum=30)
+"""Covers 408, 429, 5xx and broken connections, for two minutes."""
 
 _PATH = re.compile(r"gs://([a-z0-9](?:[-_.a-z0-9]*[a-z0-9])?)(?:/(.*))?", re.DOTALL)
 

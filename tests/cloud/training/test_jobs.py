@@ -9,7 +9,7 @@ from pipeline.cloud.training import submit
 from pipeline.cloud.training.jobs import Jobs
 from pipeline.cloud.training.program import Program
 from pipeline.cloud.training.vertex_settings import VertexSettings
-from pipeline.dataset import storage
+from pipeline.dataset import job, storage
 from pipeline.errors import Failure
 from tests.cloud.samples import ECHO, write_dataset, write_package
 from tests.commands import shardmill
@@ -112,6 +112,25 @@ def test_a_retry_never_starts_a_second_job(google, queued, fault):
     jobs = Jobs(queued.location)
     assert jobs.create(queued).resource == jobs.create(queued).resource
     assert len(google.jobs.all) == 1
+
+
+def test_a_job_that_has_begun_keeps_its_version_through_a_refresh(google, queued, bucket, capsys):
+    plan = dict.fromkeys(job.Plan.__struct_fields__, 1) | {"backbone": "none", "fine_tune": False}
+    plan |= {"dataset_id": "sample", "data_version": "v1"}
+    storage.write(f"{bucket}/job/job.json", json.dumps(plan).encode())
+    program = Program(write_dataset(f"{bucket}/data", version="v2"), f"{bucket}/job")
+    assert submit.prepare("my_job", program, SETTINGS) == queued
+    assert "stays on version v1" in capsys.readouterr().err
+
+
+def test_a_job_that_succeeded_runs_again_only_if_its_folder_is_gone(google, queued, bucket):
+    jobs = Jobs(queued.location)
+    first = jobs.create(queued).resource
+    google.jobs.all[first]["state"] = "JOB_STATE_SUCCEEDED"
+    storage.write(f"{bucket}/job/metrics.json", b"{}")
+    assert jobs.create(queued).resource == first
+    storage.delete_tree(f"{bucket}/job")
+    assert jobs.create(queued).resource != first
 
 
 def test_a_name_is_free_again_once_its_job_has_ended(google, queued, bucket):

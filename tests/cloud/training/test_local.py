@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import time
@@ -6,6 +7,7 @@ import time
 import psutil
 import pytest
 
+from pipeline.cloud.training import archives
 from tests.cloud.samples import write_dataset, write_package
 from tests.commands import SHARDMILL, shardmill
 
@@ -113,3 +115,13 @@ def test_no_trainer_outlives_the_command(tmp_path, number):
 def test_mistakes_are_named(tmp_path, flags, message):
     write_package(tmp_path)
     assert message in shardmill("train", *flags, status=2).stderr
+
+
+def test_packages_are_installed_aside_and_need_no_index_for_what_is_here(tmp_path, monkeypatch):
+    package = write_package(tmp_path / "mine", "import trainer, yaml; print(trainer.__file__)")
+    setup = "setup(name='mine', packages=['trainer'], install_requires=['pyyaml', 'tensorflow'])"
+    (package.parent / "setup.py").write_text(f"from setuptools import setup; {setup}")
+    wheel = archives.build(package, str(tmp_path))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    printed = shardmill("train", "--packages", wheel, *OWN[2:]).stdout.strip()
+    assert printed.endswith("/site/trainer/__init__.py") and not os.path.exists(printed)
