@@ -28,6 +28,8 @@ from pipeline.stages.settings import Settings
 
 _WORTH_WORKERS = 24 << 20
 """In `InputFile.cost`: about a third of a second's work, which is what local workers cost."""
+_WORTH_SAMPLING = 20 << 30
+"""Minutes of work, beside which a few seconds to check a sample first are nothing."""
 
 
 @dataclass(frozen=True)
@@ -159,8 +161,9 @@ def _run(job: Job, runner: Runner, show_progress: bool) -> None:
     with runner.workers(*modules, worthwhile=cost > _WORTH_WORKERS):
         from pipeline.stages import estimate, graph, progress
 
-        if not runner.is_local and new and (failure := estimate.estimate(plan, new).failure):
-            raise Failure(f"The job would fail, so it was not submitted. {failure}")
+        is_costly = not runner.is_local or added > _WORTH_SAMPLING
+        if is_costly and new and (failure := estimate.estimate(plan, new).failure):
+            raise Failure(f"The job would fail, so it was not started. {failure}")
         total = stage(job)
         with progress.show(plan, total) if show_progress else nullcontext():
             mill = graph.Mill(plan.own("plan"))

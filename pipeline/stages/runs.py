@@ -19,6 +19,7 @@ MAX_RUN_BYTES = 48 << 20
 """A worker holds about three copies of this much while it sorts."""
 PIECE_BYTES = 256 << 10
 
+_COLUMN_BYTES = 16 << 10
 _PIECE_HEADER = struct.Struct("<QQ")
 _INDEX = np.dtype([("first", "<u8"), ("last", "<u8"), ("start", "<u8"), ("end", "<u8")])
 
@@ -43,6 +44,12 @@ class Run(msgspec.Struct, frozen=True, array_like=True):
         )
 
 
+def rows_in(num_bytes: int, batch: pa.RecordBatch) -> int:
+    """How many rows make about this size. Each column has a fixed cost, so wide ones get more."""
+    wanted = max(num_bytes, batch.num_columns * _COLUMN_BYTES)
+    return max(len(batch) * wanted // max(batch.nbytes, 1), 1)
+
+
 def sort(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Ties keep their order, so the result never depends on how the work was divided."""
     return batch.take(np.argsort(batch.column(0).to_numpy(), kind="stable"))
@@ -51,7 +58,7 @@ def sort(batch: pa.RecordBatch) -> pa.RecordBatch:
 def write(root: str, path: str, batch: pa.RecordBatch, *, durable: bool = False) -> Run:
     """Stores rows that are already sorted. Those that are kept for good are also compressed."""
     keys = batch.column(0).to_numpy()
-    step = max(len(keys) * PIECE_BYTES // max(batch.nbytes, 1), 1)
+    step = rows_in(PIECE_BYTES, batch)
     index, offset = [], 0
     with storage.create(storage.join(root, path), durable=durable) as file:
         for start in range(0, len(keys), step):

@@ -83,7 +83,7 @@ def _frames(plan: Plan, task: Task, number: int, written: Written) -> Iterator[m
     if not len(batch):
         return
     features = _as_stored(plan, batch, task.label)
-    step = max(len(batch) * _BATCH_BYTES // features.nbytes, 1)
+    step = runs.rows_in(_BATCH_BYTES, features)
     for start in range(0, len(batch), step):
         yield tfrecord.frame(examples.encode(features.slice(start, step)))
 
