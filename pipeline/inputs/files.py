@@ -23,7 +23,7 @@ class InputFile(msgspec.Struct, frozen=True, array_like=True, gc=False):
     @property
     def cost(self) -> int:
         """Roughly the work of converting it, as so many bytes of plain JSON."""
-        to_open = 100_000 if self.path.startswith("gs://") else 10_000
+        to_open = 30_000 if self.path.startswith("gs://") else 10_000
         return to_open + self.size * (8 if self.path.endswith((".bz2", ".gz")) else 1)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from pipeline.dataset import storage
 from pipeline.stages import beam_flags
 from pipeline.stages.nursery import Nursery
 
@@ -22,7 +23,10 @@ class Runner:
         self._nursery: Nursery | None = None
         flags = beam_flags.check(beam_args)
         self._name = beam_flags.runner_name(flags)
-        self._num_workers = int(flags.get("direct_num_workers") or _num_cores())
+        self._is_remote = any(map(storage.is_remote, paths))
+        # A worker that uses a bucket spends much of its time waiting, so a few cores get two each.
+        usual = _num_cores() + (min(_num_cores(), 4) if self._is_remote else 0)
+        self._num_workers = int(flags.get("direct_num_workers") or usual)
         self._is_ours = self._name in beam_flags.LOCAL_RUNNERS and not flags.get(
             "direct_running_mode"
         )
@@ -42,7 +46,7 @@ class Runner:
         if not self._is_ours or self._num_workers == 1 or not (worthwhile or self._is_forced):
             yield
             return
-        self._nursery = Nursery(*modules)
+        self._nursery = Nursery(*modules, *["pipeline.dataset.storage.gcs"] * self._is_remote)
         try:
             yield
         finally:
