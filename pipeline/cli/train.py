@@ -140,6 +140,8 @@ def local(distributed: bool, start_port: int | None, **options: Any) -> None:
 @program_flags
 @flags.options(VertexSettings)
 @click.option("--stream-logs/--async", help="Follow the job, and exit with its result.")
+# ML Engine's samples for TensorFlow 2 pass this, and TF_CONFIG always says `chief`.
+@click.option("--use-chief-in-tf-config", type=bool, hidden=True, expose_value=False)
 @click.option("--dry-run", is_flag=True, help="Print the request, and contact nothing.")
 def submit(name: str, stream_logs: bool, dry_run: bool, **options: Any) -> None:
     """Train on Vertex AI.

@@ -15,6 +15,12 @@ from pipeline.errors import BadSettings, Failure
 SERVE = ("python", "-P", "-m", "pipeline.cli", "serve")
 PATIENCE_SECONDS = 3 * 3600
 """Deployments commonly take 20 minutes, and longer while they wait for a GPU."""
+MARK = "shardmill-"
+"""Begins the display name of each deployment that this module makes."""
+
+
+def _result(operation: Any) -> Any:
+    return operation.result(PATIENCE_SECONDS, retry=REPEATABLE["retry"])
 
 
 def _digest(*parts: object) -> str:
@@ -52,8 +58,7 @@ def _upload(folder: str, image: str, name: str, location: Location) -> str:
     """The full name of the model's version that has these files and this image."""
     client = services.vertex("Model", location)
     description = f"{folder} {_digest(storage.walk(folder), image)}"
-    query = {"parent": location.parent, "filter": f'display_name="{name}"'}
-    parent: Any = next(iter(client.list_models(query, **REPEATABLE)), None)
+    parent: Any = next(iter(client.list_models(services.named(name, location), **REPEATABLE)), None)
     for version in client.list_model_versions(name=parent.name, **REPEATABLE) if parent else []:
         if version.version_description == description:
             return f"{parent.name}@{version.version_id}"
@@ -71,7 +76,7 @@ def _upload(folder: str, image: str, name: str, location: Location) -> str:
         },
     }
     request = {"parent": location.parent, "parent_model": parent and parent.name, "model": model}
-    uploaded = client.upload_model(request).result(PATIENCE_SECONDS)
+    uploaded = _result(client.upload_model(request))
     return f"{uploaded.model.partition('@')[0]}@{uploaded.model_version_id}"
 
 
@@ -79,7 +84,7 @@ def _find_or_create(client: Any, name: str, location: Location) -> Any:
     def create() -> Any:
         print(f"Creating the endpoint {name}.", file=sys.stderr)
         creation = client.create_endpoint(parent=location.parent, endpoint={"display_name": name})
-        return client.get_endpoint(name=creation.result(PATIENCE_SECONDS).name, **REPEATABLE)
+        return client.get_endpoint(name=_result(creation).name, **REPEATABLE)
 
     def find() -> Any:
         return endpoint.find(name, location)
@@ -101,7 +106,7 @@ def deploy(model_folder: str, settings: DeploySettings) -> str:
         client = services.vertex("Endpoint", location)
         target = _find_or_create(client, settings.endpoint, location)
         version = _upload(folder, image, target.display_name, location)
-        mark = f"shardmill-{_digest(version, machine, replicas, settings.service_account)}"
+        mark = MARK + _digest(version, machine, replicas, settings.service_account)
         serving = next((m.id for m in target.deployed_models if m.display_name == mark), None)
         if serving is None:
             print(f"Deploying {version} on {machine}. This takes minutes.", file=sys.stderr)
@@ -110,16 +115,18 @@ def deploy(model_folder: str, settings: DeploySettings) -> str:
         elif target.traffic_split.get(serving) != 100:
             moved = {"name": target.name, "traffic_split": {serving: 100}}
             client.update_endpoint(endpoint=moved, update_mask="trafficSplit", **REPEATABLE)
-        for old in target.deployed_models:
-            is_replaced = target.traffic_split.get(old.id) or old.display_name.startswith(
-                "shardmill-"
-            )
-            if old.id != serving and is_replaced:
-                print(f"Undeploying {old.model}@{old.model_version_id}.", file=sys.stderr)
-                removal = client.undeploy_model(endpoint=target.name, deployed_model_id=old.id)
-                removal.result(PATIENCE_SECONDS)
+        _remove_replaced(client, target, serving)
     print(f"The endpoint {target.display_name} serves {version}.", file=sys.stderr)
     return target.name
+
+
+def _remove_replaced(client: Any, before: Any, serving: str) -> None:
+    """Reads the endpoint again: an interrupted run's deployment shows only once it has finished."""
+    for old in client.get_endpoint(name=before.name, **REPEATABLE).deployed_models:
+        is_replaced = before.traffic_split.get(old.id) or old.display_name.startswith(MARK)
+        if is_replaced and old.id != serving:
+            print(f"Undeploying {old.model}@{old.model_version_id}.", file=sys.stderr)
+            _result(client.undeploy_model(endpoint=before.name, deployed_model_id=old.id))
 
 
 def _deployed_model(
@@ -144,7 +151,7 @@ def _start(client: Any, target: Any, wanted: Any, location: Location) -> str:
             start = client.deploy_model(
                 endpoint=target.name, deployed_model=wanted, traffic_split={"0": 100}
             )
-            return start.result(PATIENCE_SECONDS).deployed_model.id
+            return _result(start).deployed_model.id
     except Failure as error:
         kept = "\nThe model that was serving has not been removed." if target.traffic_split else ""
         raise Failure(f"The deployment failed. {error}{kept}") from None

@@ -41,8 +41,7 @@ def find(name: str, location: Location) -> Any | None:
     if name.isdigit() or _RESOURCE.fullmatch(name):
         resource = f"{location.parent}/endpoints/{name.rpartition('/')[2]}"
         return client.get_endpoint(name=resource, **REPEATABLE)
-    query = {"parent": location.parent, "filter": f'display_name="{name}"'}
-    found = list(client.list_endpoints(query, **REPEATABLE))
+    found = list(client.list_endpoints(services.named(name, location), **REPEATABLE))
     if len(found) > 1:
         choices = ", ".join(endpoint.name for endpoint in found)
         raise Failure(f"Several endpoints are called {name}. Give one in full: {choices}")

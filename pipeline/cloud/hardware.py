@@ -62,6 +62,11 @@ def _cores(machine_type: str) -> int:
     return int(machine_type.rpartition("-")[2])
 
 
+def _memory_gb(machine_type: str) -> float:
+    per_core = {"n1-highcpu": 0.9, "n1-standard": 3.75, "n1-highmem": 6.5, "g2-standard": 4}
+    return per_core[machine_type.rpartition("-")[0]] * _cores(machine_type)
+
+
 def _on_n1(gpu: str, most_cores: dict[int, int]) -> list[Machine]:
     """`most_cores` is the largest machine that each number of GPUs may be attached to."""
     return [
@@ -137,6 +142,15 @@ def parse_accelerator(text: str) -> Gpus:
     raise BadSettings(f"Cannot read the accelerator {text!r}. Write l4, or l4:2 for two.")
 
 
+def _l4_machine(replaced: str | None, number: int) -> str | None:
+    """The first with `number` L4s and as much memory as the N1 machine, or else the largest."""
+    fitting = [machine.type for machine in GPU_MACHINES if machine.gpus == (L4, number)]
+    if replaced not in _N1 or not fitting:
+        return None
+    enough = (name for name in fitting if _memory_gb(name) >= _memory_gb(str(replaced)))
+    return next(enough, fitting[-1])
+
+
 def choose(name: str | None, wanted: Gpus | None) -> Machine:
     """A valid machine for a type, old or new, and GPUs. Either may be left to follow the other."""
     if name and re.search("tpu|^ct[0-9]", name):
@@ -144,7 +158,7 @@ def choose(name: str | None, wanted: Gpus | None) -> Machine:
     if name in LEGACY_MACHINES:
         name, wanted = LEGACY_MACHINES[name].type, wanted or LEGACY_MACHINES[name].gpus
     if wanted and wanted.type in RETIRED_GPUS:
-        name, wanted = None, Gpus(L4, wanted.number)
+        name, wanted = _l4_machine(name, wanted.number), Gpus(L4, wanted.number)
     known = [*CPU_MACHINES, *(machine.type for machine in GPU_MACHINES)]
     if name and name not in known:
         raise BadSettings(

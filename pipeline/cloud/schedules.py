@@ -34,8 +34,7 @@ def describe(
 
 
 def _find(client: Any, name: str, location: Location) -> Any | None:
-    query = {"parent": location.parent, "filter": f'display_name="{name}"'}
-    return next(iter(client.list_schedules(query, **REPEATABLE)), None)
+    return next(iter(client.list_schedules(services.named(name, location), **REPEATABLE)), None)
 
 
 def apply(fields: dict[str, Any], location: Location) -> str:

@@ -1,6 +1,7 @@
 """Clients for Google's APIs: where they point, whom they act as, and what their errors mean."""
 
 import functools
+import json
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -32,9 +33,10 @@ _ROLES = {
     "dataflow": "roles/dataflow.developer",
     "logging": "roles/logging.viewer",
 }
+_TURNED_AWAY = (exceptions.TooManyRequests, exceptions.ServiceUnavailable)
 _UNANSWERED = (
-    exceptions.ServerError,
     exceptions.TooManyRequests,
+    exceptions.ServerError,
     requests.ConnectionError,
     requests.Timeout,
     requests.exceptions.ChunkedEncodingError,
@@ -75,29 +77,32 @@ def vertex(service: str, location: Location) -> Any:
     return client(transport="rest", **connection("aiplatform", location.region))
 
 
-def _access_fix(api: str, project: str, reason: str) -> str:
+def named(display_name: str, location: Location) -> dict[str, str]:
+    """The request that lists the resources which have this display name."""
+    quoted = json.dumps(display_name, ensure_ascii=False)
+    return {"parent": location.parent, "filter": f"display_name={quoted}"}
+
+
+def _access_fix(api: str, project: str, reason: str, status: int | None) -> str | None:
     if re.search("SERVICE_DISABLED|has not been used in project|it is disabled", reason):
         return (
             f"Turn the API on with: gcloud services enable {api}.googleapis.com --project={project}"
         )
     caller = getattr(credentials(override(api)), "service_account_email", None)
     you = member(caller or gcloud_property("core", "account"))
-    if re.search("act ?as", reason, re.IGNORECASE):
+    if re.search(r"\bact ?as\b", reason, re.IGNORECASE):  # Vertex AI calls this a bad request.
         return (
             "Grant it with: gcloud iam service-accounts add-iam-policy-binding "
             f"{account_in(reason) or 'SERVICE_ACCOUNT'} --member={you} "
             "--role=roles/iam.serviceAccountUser"
         )
-    named = account_in(reason)
+    if status != HTTPStatus.FORBIDDEN or "billing" in reason.lower():
+        return None
+    denied = account_in(reason)
     return (
         f"Grant it with: gcloud projects add-iam-policy-binding {project} "
-        f"--member={member(named) if named else you} --role={_ROLES[api]}"
+        f"--member={member(denied) if denied else you} --role={_ROLES[api]}"
     )
-
-
-def reason_of(error: exceptions.GoogleAPICallError) -> str:
-    """The service's own words, without the method and URL that the client puts first."""
-    return re.sub(r"^[A-Z]+ \S+: ", "", str(error.message))
 
 
 @contextmanager
@@ -106,14 +111,13 @@ def explained(api: str, location: Location) -> Iterator[None]:
     try:
         yield
     except exceptions.GoogleAPICallError as error:
-        reason = reason_of(error)
+        reason = re.sub(r"^[A-Z]+ \S+: ", "", str(error.message))  # The client puts the URL first.
         if error.code == HTTPStatus.UNAUTHORIZED:
             raise NotSignedIn(reason) from None
-        if fix := resource_fix(reason, location):
-            reason += f"\n{fix}"
-        elif error.code == HTTPStatus.FORBIDDEN:
-            reason += f"\n{_access_fix(api, location.project, reason)}"
-        raise Failure(f"{api}.googleapis.com refused: {reason}") from None
+        fix = resource_fix(reason, location) or _access_fix(
+            api, location.project, reason, error.code
+        )
+        raise Failure(f"{api}.googleapis.com refused: {reason}\n{fix or ''}".strip()) from None
     except (exceptions.RetryError, requests.RequestException) as error:
         cause = getattr(error, "cause", error)
         raise Failure(f"{api}.googleapis.com is not answering ({cause}). Try again.") from None
@@ -135,7 +139,8 @@ def resource_fix(reason: str, location: Location) -> str | None:
     if re.search(r"\bimage\b.*(not found|not exist|not be found)", reason, re.I | re.DOTALL):
         return (
             "Build this version's images with: shardmill build-images "
-            f"--project {location.project} --region {location.region}"
+            f"--project {location.project} --region {location.region} "
+            "--staging-bucket gs://YOUR_BUCKET/builds"
         )
     return None
 
@@ -156,7 +161,9 @@ def create_once(create: Callable[[], T], find: Callable[[], T | None]) -> T:
             return create()
         except _UNANSWERED as error:
             unanswered = error
-        for _ in islice(polls(), 8):  # The request may have arrived, and still be in progress.
+        # Unless it was turned away, the request may still be at work: look for about a minute.
+        was_refused = isinstance(unanswered, _TURNED_AWAY)
+        for _ in islice(polls(), 8 if was_refused else 19):
             if found := find():
                 return found
     raise unanswered

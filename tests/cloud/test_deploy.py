@@ -100,6 +100,20 @@ def test_a_second_run_finishes_an_interrupted_one(google, models, fault, step):
     assert traffic(google) == [("2", 100)]
 
 
+def test_a_lost_poll_does_not_end_a_deployment(google, models):
+    google.fail("lose reply", "GET", "/operations/")
+    google.fail("lose reply", "GET", "/endpoints/1/operations/")
+    deploy(models[0], settings())
+    assert traffic(google) == [("1", 100)]
+
+
+def test_an_endpoint_that_someone_else_named_stays_text_in_a_filter(google, models):
+    name = deploy(models[0], settings())
+    google.endpoints.all[name]["displayName"] = 'the "best" one'
+    deploy(models[1], settings(endpoint=name))
+    assert endpoint.model_folder(name, **WHERE) == models[1]
+
+
 def test_traffic_that_was_moved_away_is_moved_back(google, models):
     found = google.endpoints.all[deploy(models[0], settings())]
     other = {"id": "99", "model": "other", "modelVersionId": "7", "displayName": "by hand"}

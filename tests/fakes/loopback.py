@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
@@ -39,9 +40,10 @@ def now():
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as holder:
-        return holder.getsockname()[1]
+def free_ports(count):
+    with ExitStack() as held:  # Until all are chosen, so that none is chosen twice.
+        holders = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [holder.getsockname()[1] for holder in holders]
 
 
 def parsed(message_type, body):
@@ -51,6 +53,13 @@ def parsed(message_type, body):
         message, use_integers_for_enums=False, always_print_fields_with_no_presence=False
     )
     return json.loads(text)
+
+
+def named(resources, request):
+    """Those that the request's filter asks for. An unescaped quote in it is refused."""
+    if not (found := re.fullmatch(r'display_name=("(?:[^"\\]|\\.)*")', request.query["filter"])):
+        raise Refusal(400, "The provided filter is not valid.")
+    return [resource for resource in resources if resource["displayName"] == json.loads(found[1])]
 
 
 def start_container(command, folder, variables, **options):

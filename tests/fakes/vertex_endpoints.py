@@ -1,7 +1,6 @@
 """Vertex AI's models and endpoints. Deploying a model really starts its container's command."""
 
 import itertools
-import re
 import shutil
 import time
 import uuid
@@ -10,14 +9,17 @@ from contextlib import suppress
 import requests
 from google.cloud import aiplatform_v1
 
-from tests.fakes.loopback import LOCATION, Refusal, free_port, parsed, route, start_container
+from tests.fakes.loopback import (
+    LOCATION,
+    Refusal,
+    free_ports,
+    named,
+    parsed,
+    route,
+    start_container,
+)
 
 MAX_REQUEST_BYTES = 1_500_000
-
-
-def _named(resources, request):
-    [name] = re.fullmatch(r'display_name="(.*)"', request.query["filter"]).groups()
-    return [resource for resource in resources if resource["displayName"] == name]
 
 
 class Endpoints:
@@ -30,6 +32,8 @@ class Endpoints:
         """The process and prediction URL of each deployed model."""
         self.is_healthy = None
         """What to say of new deployments instead of starting them."""
+        self._operations = {}
+        self._deploying = []
         self._ids = itertools.count(1)
 
     def close(self):
@@ -37,14 +41,27 @@ class Endpoints:
             process.kill()
             process.wait()
 
+    def _operation(self, parent, **outcome):
+        name = f"{parent}/operations/{next(self._ids)}"
+        self._operations[name] = {"name": name, "done": True, **outcome}
+        return {"name": name}
+
     def _done(self, parent, kind, response):
-        """Operations end at once."""
         packed = {"@type": f"type.googleapis.com/google.cloud.aiplatform.v1.{kind}", **response}
-        return {"name": f"{parent}/operations/{next(self._ids)}", "done": True, "response": packed}
+        return self._operation(parent, response=packed)
+
+    @route("GET", rf"/ui/({LOCATION}.*/operations/\d+)")
+    def poll(self, request, name):
+        """Deployments take time: an endpoint shows none until somebody has waited."""
+        while self._deploying:
+            endpoint, deployed, split = self._deploying.pop(0)
+            endpoint["deployedModels"].append(deployed)
+            endpoint["trafficSplit"] = split or endpoint["trafficSplit"]
+        return self._operations[name]
 
     @route("GET", rf"/v1/{LOCATION}/models")
     def list_models(self, request):
-        return {"models": _named([versions[0] for versions in self.models.values()], request)}
+        return {"models": named([versions[0] for versions in self.models.values()], request)}
 
     @route("GET", rf"/v1/({LOCATION}/models/\d+):listVersions")
     def list_versions(self, request, name):
@@ -73,7 +90,7 @@ class Endpoints:
 
     @route("GET", rf"/v1/{LOCATION}/endpoints")
     def list_endpoints(self, request):
-        return {"endpoints": _named(self.all.values(), request)}
+        return {"endpoints": named(self.all.values(), request)}
 
     @route("POST", rf"/v1/({LOCATION})/endpoints")
     def create(self, request, parent):
@@ -103,18 +120,16 @@ class Endpoints:
             self._serve(deployed_id, model, version) if self.is_healthy is None else self.is_healthy
         ):
             error = {"code": 9, "message": "Model server exited unexpectedly."}
-            return {"name": f"{name}/operations/{deployed_id}", "done": True, "error": error}
+            return self._operation(name, error=error)
         deployed = {"id": deployed_id, "model": model, "modelVersionId": version}
-        self.all[name]["deployedModels"].append(body["deployedModel"] | deployed)
-        if split := body.get("trafficSplit"):
-            self.all[name]["trafficSplit"] = {
-                deployed_id if key == "0" else key: share for key, share in split.items()
-            }
+        shares = body.get("trafficSplit", {}).items()
+        split = {deployed_id if key == "0" else key: share for key, share in shares}
+        self._deploying.append((self.all[name], body["deployedModel"] | deployed, split))
         return self._done(name, "DeployModelResponse", {"deployedModel": deployed})
 
     def _serve(self, deployed_id, model, version):
         """Whether the server became healthy."""
-        spec, port = self.get_version(None, model, version)["containerSpec"], free_port()
+        spec, [port] = self.get_version(None, model, version)["containerSpec"], free_ports(1)
         copy = self._copy(model, version).relative_to(self.emulator.folder)
         variables = {
             "AIP_HTTP_PORT": str(port),

@@ -10,7 +10,16 @@ from datetime import datetime
 
 from google.cloud.aiplatform_v1 import CustomJob, HyperparameterTuningJob
 
-from tests.fakes.loopback import LOCATION, Refusal, free_port, now, parsed, route, start_container
+from tests.fakes.loopback import (
+    LOCATION,
+    Refusal,
+    free_ports,
+    named,
+    now,
+    parsed,
+    route,
+    start_container,
+)
 
 KINDS = "customJobs|hyperparameterTuningJobs"
 ROLES = ["master", "worker", "ps", "evaluator"]
@@ -43,9 +52,8 @@ class Jobs:
 
     @route("GET", rf"/v1/({LOCATION})/({KINDS})")
     def list(self, request, parent, kind):
-        [name] = re.fullmatch(r'display_name="(.*)"', request.query["filter"]).groups()
         here = [job for key, job in self.all.items() if key.startswith(f"{parent}/{kind}/")]
-        return {kind: [job for job in here if job["displayName"] == name]}
+        return {kind: named(here, request)}
 
     @route("GET", rf"/v1/({LOCATION}/(?:{KINDS})/\d+)")
     def get(self, request, name):
@@ -72,6 +80,7 @@ class Jobs:
             if entry["resource"]["labels"]["job_id"] == job_id
             and datetime.fromisoformat(entry["timestamp"]) >= datetime.fromisoformat(since)
         ]
+        entries.sort(key=lambda entry: entry["timestamp"])
         start = int(request.json.get("pageToken", 0))
         more = {"nextPageToken": str(start + 5)} if start + 5 < len(entries) else {}
         return {"entries": entries[start : start + 5], **more}
@@ -118,8 +127,8 @@ class Jobs:
             for index in range(int(pool.get("replicaCount", 0)))
         ]
         cluster, running, readers = {}, {}, []
-        for position, _, _ in tasks:
-            cluster.setdefault(ROLES[position], []).append(f"127.0.0.1:{free_port()}")
+        for (position, _, _), port in zip(tasks, free_ports(len(tasks)), strict=True):
+            cluster.setdefault(ROLES[position], []).append(f"127.0.0.1:{port}")
         cluster.pop("evaluator", None)
         for position, index, container in tasks:
             own = {variable["name"]: variable["value"] for variable in container.get("env", [])}

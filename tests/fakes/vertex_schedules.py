@@ -1,13 +1,12 @@
 """Vertex AI's schedules. `fire` really runs the commands of a schedule's pipeline."""
 
 import itertools
-import re
 import subprocess
 from graphlib import TopologicalSorter
 
 from google.cloud.aiplatform_v1 import Schedule
 
-from tests.fakes.loopback import LOCATION, parsed, route, start_container
+from tests.fakes.loopback import LOCATION, named, parsed, route, start_container
 
 
 def steps(spec):
@@ -27,8 +26,7 @@ class Schedules:
 
     @route("GET", rf"/v1/{LOCATION}/schedules")
     def list(self, request):
-        [name] = re.fullmatch(r'display_name="(.*)"', request.query["filter"]).groups()
-        return {"schedules": [s for s in self.all.values() if s["displayName"] == name]}
+        return {"schedules": named(self.all.values(), request)}
 
     @route("POST", rf"/v1/({LOCATION})/schedules")
     def create(self, request, parent):

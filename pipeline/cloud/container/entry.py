@@ -61,6 +61,19 @@ def _clear_up_after(trainer: subprocess.Popen[str]) -> None:
     processes.stop([trainer], grace_seconds=0)
 
 
+def _forward_signals(trainer: subprocess.Popen[str]) -> threading.Event:
+    """The event is set once the machine has been told to stop."""
+    was_stopped = threading.Event()
+
+    def stop(*_: object) -> None:
+        was_stopped.set()
+        trainer.terminate()
+
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
+    return was_stopped
+
+
 def run(options: argparse.Namespace, scratch: str) -> int:
     module, *args = options.command
     if options.trial and args[:1] == ["--job-dir"]:
@@ -71,13 +84,14 @@ def run(options: argparse.Namespace, scratch: str) -> int:
     trainer = processes.start(
         module, args, path, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
     )
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: trainer.terminate())
+    was_stopped = _forward_signals(trainer)
     threading.Thread(target=_clear_up_after, args=[trainer]).start()
     for entry in severity.structured(trainer.stdout or []):
         print(entry, flush=True)
     if status := trainer.wait():
-        print(severity.entry("ERROR", f"The trainer {processes.describe_exit(status)}."))
+        # Once the chief has succeeded, Vertex AI stops the workers that are still closing down.
+        level = "INFO" if was_stopped.is_set() else "ERROR"
+        print(severity.entry(level, f"The trainer {processes.describe_exit(status)}."))
         return status if status > 0 else 128 - status  # Vertex AI retries by these numbers.
     if options.report and config.get("task", {}).get("type", "chief") == "chief":
         _report(args[1], *options.report.rsplit("=", 1))

@@ -19,13 +19,10 @@ from pipeline.cloud.training.install import TENSORFLOW
 from pipeline.cloud.training.program import Program
 from pipeline.errors import BadSettings
 
-_PYPROJECT = """
-[project]
-name = "shardmill-user-package"
-version = "0"
-[tool.setuptools]
-packages.find.include = ["{name}", "{name}.*"]
-package-data."*" = ["*"]
+_SETUP = """
+from setuptools import find_namespace_packages, setup
+packages = find_namespace_packages(include=[{name!r}, {name!r} + ".*"], exclude=["*.__pycache__"])
+setup(name="shardmill-user-package", version="0", packages=packages, package_data={{"": ["*"]}})
 """
 _REMOVED = re.compile(
     r"tensorflow\.(compat\.v1\.)?(contrib|estimator)|tensorflow\.(Session|InteractiveSession"
@@ -35,19 +32,26 @@ _REMOVED = re.compile(
 """Names that older trainers lean on, and that today's TensorFlow no longer has."""
 
 
+def _pyproject(project: Path) -> set[str]:
+    """The tables of its pyproject.toml. The build reports a file that is malformed."""
+    file = project / "pyproject.toml"
+    text = file.read_text(errors="replace") if file.is_file() else ""
+    return set(re.findall(r"(?m)^\[([-\w]+)\]", text))
+
+
 def build(package: Path, scratch: str) -> str:
     """A wheel of the project in the folder above `package`, or else of the package alone."""
     project, mirror = package.parent, Path(scratch, "project")
-    described = project / "pyproject.toml"
-    is_project = (project / "setup.py").is_file() or (
-        described.is_file() and re.search(r"(?m)^\[(project|build-system)\]", described.read_text())
-    )
+    tables = _pyproject(project)
+    has_own_build = (project / "setup.py").is_file() or "build-system" in tables
+    # In our checkout, the project above the user's package is ours.
+    is_project = (has_own_build or "project" in tables) and project.resolve() != contents.ROOT
     mirror.mkdir()  # Building among links leaves no build/ or egg-info in the user's folder.
     for child in project.iterdir() if is_project else [package]:
         if child.name not in ("build", "dist") and child.suffix != ".egg-info":
             (mirror / child.name).symlink_to(child)
-    if not is_project:
-        (mirror / "pyproject.toml").write_text(_PYPROJECT.format(name=package.name))
+    if not (is_project and has_own_build):
+        (mirror / "setup.py").write_text(_SETUP.format(name=package.name))
     done = subprocess.run(
         [sys.executable, "-P", "-m", "build", "--wheel", "--no-isolation", str(mirror)],
         env={**os.environ, "SOURCE_DATE_EPOCH": "315532800"},  # The same code, the same bytes.

@@ -1,5 +1,6 @@
 """Mistakes that would otherwise show only after a machine has been paid for."""
 
+import glob
 import os
 import re
 import subprocess
@@ -16,6 +17,7 @@ from pipeline.errors import BadSettings, Failure
 MAX_ARGUMENT_CHARACTERS = 100_000
 """Vertex AI's limit, for all of a job's arguments together."""
 
+_SET_BY_SUBMIT = re.compile(r"(--(data|data[-_]version|job[-_]dir))(=|$)")
 _IN_ANY_CONTAINER = re.compile(r"/(tmp|var/tmp|dev/\w+|gcs/.*)?/?|\./?")
 
 
@@ -44,8 +46,10 @@ def paths(program: Program) -> None:
         elif program.is_built_in:
             raise BadSettings(f"The built-in trainer needs {flag} gs://BUCKET/FOLDER, before --.")
     for argument in program.args:
+        if program.is_built_in and (ours := _SET_BY_SUBMIT.match(argument)):
+            raise BadSettings(f"{ours[1]} is a flag of submit. Give it once, before --.")
         for value in re.sub(r"^--?[-\w]+=", "", argument).split(","):
-            is_here = os.path.isfile(value) or ("/" in value and os.path.isdir(value))
+            is_here = os.path.isfile(value) or ("/" in value and any(glob.iglob(value)))
             if is_here and not _IN_ANY_CONTAINER.fullmatch(value):
                 require_remote(value, "The trainer's argument")
 

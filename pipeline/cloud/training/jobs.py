@@ -80,7 +80,7 @@ class Jobs:
 
     def _named(self, name: str) -> list[Job]:
         """The newest first."""
-        query = {"parent": self.location.parent, "filter": f'display_name="{name}"'}
+        query = services.named(name, self.location)
         with services.explained("aiplatform", self.location):
             found = [
                 Job.of(kind, message)
@@ -110,13 +110,19 @@ class Jobs:
             is_same = job.fields.get("labels", {}).get(REQUEST_LABEL) == mark
             is_done = job.state == "SUCCEEDED" and (not job.output or storage.is_folder(job.output))
             if is_same and (is_done or not job.has_ended):
-                print(f"Job {name} was already submitted: {self.link(job)}", file=sys.stderr)
+                print(
+                    f"Job {name} was already submitted, and is {job.state}: {self.link(job)}\n"
+                    "To run it a second time, give it another name.",
+                    file=sys.stderr,
+                )
                 return job
             if not job.has_ended:
                 raise Failure(
                     f"A different job named {name} is still {job.state}. Choose another name, or "
                     f"stop it with: shardmill train cancel {name}"
                 )
+        for path, content in request.packages.items():
+            storage.write(path, content)
         message_type = getattr(aiplatform_v1, kind[0].upper() + kind[1:])
         message = message_type.from_json(json.dumps(request.job))
         message.labels[REQUEST_LABEL] = mark

@@ -1,7 +1,9 @@
 """A job's lines in Cloud Logging."""
 
 from collections import deque
+from collections.abc import Iterator
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import Any
 
 from pipeline.cloud import services
@@ -9,6 +11,8 @@ from pipeline.cloud.location import Location
 
 LATENESS = timedelta(seconds=30)
 """Machines deliver their lines out of order, so each poll looks back this far."""
+
+PAGE_ENTRIES = 1000
 
 
 class Tail:
@@ -28,23 +32,36 @@ class Tail:
     def print_new(self) -> bool:
         """Whether there were any."""
         before = len(self._printed)
-        with services.explained("logging", self._location):
-            services.REPEATABLE["retry"](self._print_since)()
+        for entry in self._entries():
+            if entry.insert_id not in self._printed:
+                self._printed[entry.insert_id] = entry.timestamp
+                self._print(entry)
         found_any = len(self._printed) > before
         if found_any:
             self._since = max(self._since, max(self._printed.values()) - LATENESS)
             self._printed = {key: at for key, at in self._printed.items() if at >= self._since}
         return found_any
 
-    def _print_since(self) -> None:
-        for entry in self._client.list_entries(
-            filter_=f'{self._filter} AND timestamp>="{self._since.isoformat()}"',
+    def _entries(self) -> Iterator[Any]:
+        """Each page is retried alone: a long log outlasts the quota of 60 reads a minute."""
+        since, size = self._since, PAGE_ENTRIES
+        while True:
+            with services.explained("logging", self._location):
+                page = services.REPEATABLE["retry"](self._page)(since, size)
+            yield from page
+            if len(page) < size:
+                return
+            # The next page begins at this one's last moment, and must reach beyond that moment.
+            since = page[-1].timestamp
+            size = PAGE_ENTRIES + sum(entry.timestamp == since for entry in page)
+
+    def _page(self, since: datetime, size: int) -> list[Any]:
+        entries = self._client.list_entries(
+            filter_=f'{self._filter} AND timestamp>="{since.isoformat()}"',
             order_by="timestamp asc",
-            page_size=1000,
-        ):
-            if entry.insert_id not in self._printed:
-                self._printed[entry.insert_id] = entry.timestamp
-                self._print(entry)
+            page_size=PAGE_ENTRIES,
+        )
+        return list(islice(entries, size))
 
     def _print(self, entry: Any) -> None:
         payload = entry.payload

@@ -17,6 +17,8 @@ class Request:
     location: Location
     kind: Kind
     job: dict[str, Any]
+    packages: dict[str, bytes]
+    """What must be in the bucket before the job starts, by path."""
 
     def as_json(self) -> dict[str, Any]:
         return {"parent": self.location.parent, self.kind: self.job}
@@ -49,13 +51,12 @@ def _pool_spec(pool: Pool, container_spec: dict[str, Any]) -> dict[str, Any]:
 
 def build(
     name: str,
-    location: Location,
     settings: VertexSettings,
     file: JobFile,
     pools: dict[str, Pool],
     containers: dict[str, dict[str, Any]],
     job_dir: str | None,
-) -> Request:
+) -> tuple[Kind, dict[str, Any]]:
     given = file.training_input
     positions = ROLES[: max(map(ROLES.index, pools)) + 1]
     is_spot = settings.spot or given.scheduling.strategy == "LOW_COST"
@@ -81,5 +82,5 @@ def build(
     )
     if given.hyperparameters:
         job |= tuning.job_fields(given.hyperparameters) | {"trialJobSpec": spec}
-        return Request(location, "hyperparameterTuningJob", job)
-    return Request(location, "customJob", job | {"jobSpec": spec})
+        return "hyperparameterTuningJob", job
+    return "customJob", job | {"jobSpec": spec}

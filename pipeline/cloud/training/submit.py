@@ -35,7 +35,7 @@ def train(name: str, program: Program, settings: VertexSettings) -> None:
 def prepare(
     name: str, program: Program, settings: VertexSettings, *, dry_run: bool = False
 ) -> request.Request:
-    """Checks everything and stages the user's packages. A dry run contacts nothing."""
+    """Checks everything and builds the user's package. A dry run contacts nothing."""
     file = legacy_config.load(settings.config)
     file.labels = file.labels | dict(label.partition("=")[::2] for label in settings.labels)
     given = file.training_input
@@ -62,6 +62,7 @@ def prepare(
         args.append("--require_gpu")
     checks.length(args)
 
+    packages: dict[str, bytes] = {}
     if program.is_in_image:
         master = given.master_config
         containers = {r: request.own_container(p.config, master, args) for r, p in chosen.items()}
@@ -70,13 +71,15 @@ def prepare(
         if given.master_config.image_uri:
             notes.append(f"The image {given.master_config.image_uri} becomes {image}.")
         command = [*ENTRY, *_tuning_flags(program, given.hyperparameters, dataset, args)]
-        staging = _staging_folder(name, program, settings)
-        command += [f"--package={uri}" for uri in _stage(program, staging, dry_run)]
+        packages = _build_packages(program, _staging_folder(name, program, settings), dry_run)
+        uris = [*filter(storage.is_remote, program.packages), *packages]
+        command += [f"--package={uri}" for uri in uris]
         container = request.container(image, [*command, program.module], args, **env)
         containers = dict.fromkeys(chosen, container)
     for note in notes:
         print(note, file=sys.stderr)
-    return request.build(name, location, settings, file, chosen, containers, program.job_dir)
+    kind, job = request.build(name, settings, file, chosen, containers, program.job_dir)
+    return request.Request(location, kind, job, packages)
 
 
 def _with_defaults(program: Program, given: TrainingInput) -> Program:
@@ -132,10 +135,10 @@ def _staging_folder(name: str, program: Program, settings: VertexSettings) -> st
     return program.job_dir and storage.join(program.job_dir, "packages")
 
 
-def _stage(program: Program, staging: str | None, dry_run: bool) -> list[str]:
-    """The gs:// paths of the user's packages, each built and checked."""
+def _build_packages(program: Program, staging: str | None, dry_run: bool) -> dict[str, bytes]:
+    """Checks all of the user's packages. Returns the local ones, by their place in the bucket."""
     if program.is_built_in:
-        return []
+        return {}
     if not (program.package or program.packages):
         raise BadSettings(f"--module-name {program.module} needs --package-path or --packages.")
     remote = [package for package in program.packages if storage.is_remote(package)]
@@ -144,16 +147,14 @@ def _stage(program: Program, staging: str | None, dry_run: bool) -> list[str]:
         local += [archives.build(program.package, scratch)] if program.package else []
         fetched = [] if dry_run else [fetch(package, scratch) for package in remote]
         archives.check(program, local + fetched, are_all=len(fetched) == len(remote))
-        return remote + [_upload(archive, staging, dry_run) for archive in local]
+        return dict(_place(archive, staging) for archive in local)
 
 
-def _upload(archive: str, staging: str | None, dry_run: bool) -> str:
+def _place(archive: str, staging: str | None) -> tuple[str, bytes]:
     if not staging:
         raise BadSettings(
             "Your package needs a place in a bucket. Give --job-dir or --staging-bucket."
         )
     data = storage.read(archive)
-    uri = storage.join(staging, hashlib.sha256(data).hexdigest()[:16], os.path.basename(archive))
-    if not dry_run:
-        storage.write(uri, data)
-    return uri
+    digest = hashlib.sha256(data).hexdigest()[:16]
+    return storage.join(staging, digest, os.path.basename(archive)), data

@@ -1,11 +1,15 @@
 """Jobs that the loopback Vertex AI really runs, with a user's own trainer."""
 
 import json
+import time
+from datetime import UTC, datetime
 
 import pytest
+import requests
 
-from pipeline.cloud.services import polls
-from pipeline.cloud.training import submit
+from pipeline.cloud.location import Location
+from pipeline.cloud.services import create_once, polls
+from pipeline.cloud.training import logs, submit
 from pipeline.cloud.training.jobs import Jobs
 from pipeline.cloud.training.program import Program
 from pipeline.cloud.training.vertex_settings import VertexSettings
@@ -49,11 +53,22 @@ def logged(done):
     return [(words[0], *words[3:]) for words in lines if len(words) == 5]
 
 
-def test_a_users_trainer_runs_on_every_replica(google, own, bucket, emulator):
-    waits = "\nif tf_config['task']['type'] == 'chief': import time; time.sleep(1)"
+def test_a_users_trainer_runs_on_every_replica(google, own, bucket, emulator, tmp_path):
+    waits = f"""
+import pathlib, time
+ready = pathlib.Path("{tmp_path}/ready")
+if tf_config["task"]["type"] == "worker":
+    ready.touch()
+    time.sleep(600)
+while not ready.exists():
+    time.sleep(0.02)
+"""
     flags = ["--data", write_dataset(f"{bucket}/data"), "--worker-count", 1, "--stream-logs"]
     done = shardmill("train", "submit", "my_job", *own(ECHO + waits), *flags, "--", "{eval_files}")
-    seen = {task: json.loads(message) for _, task, message in logged(done)}
+    lines = logged(done)
+    stopped = ("INFO", "workerpool1-0", "The trainer was killed by SIGTERM.")
+    assert stopped in lines
+    seen = {task: json.loads(text) for _, task, text in set(lines) - {stopped}}
     shard = str(emulator.local(f"{bucket}/data/versions/v1/eval-0"))
     assert seen["workerpool0-0"]["args"] == ["--job-dir", f"{bucket}/job", shard]
     assert seen["workerpool0-0"]["tf_config"]["task"] == {"type": "chief", "index": 0}
@@ -114,6 +129,41 @@ def test_a_retry_never_starts_a_second_job(google, queued, fault):
     assert len(google.jobs.all) == 1
 
 
+def test_a_request_that_is_slow_to_show_is_not_sent_again(monkeypatch):
+    slept, sent = [], []
+    monkeypatch.setattr(time, "sleep", slept.append)
+
+    def create():
+        sent.append("request")
+        raise requests.ReadTimeout
+
+    assert create_once(create, lambda: "the job" if sum(slept) > 45 else None) == "the job"
+    assert sent == ["request"]
+
+
+def test_a_long_log_goes_on_from_where_the_quota_stopped_it(google, monkeypatch, capsys):
+    monkeypatch.setattr(logs, "PAGE_ENTRIES", 3)
+    seconds = [0, 1, 2, 3, 3, 3, 3, 3, 4, 5]
+    google.jobs.entries += [
+        {
+            "resource": {"type": "ml_job", "labels": {"job_id": "1"}},
+            "logName": "projects/p/logs/task",
+            "timestamp": f"2026-01-01T00:00:0{second}.000000Z",
+            "insertId": str(number),
+            "textPayload": str(number),
+        }
+        for number, second in enumerate(seconds)
+    ]
+    for fault in [None, Refusal(429, "Quota exceeded.")]:
+        google.fail(fault, "POST", "/entries:list")
+    tail = logs.Tail(Location("p", "us-east1"), "1", datetime(2026, 1, 1, tzinfo=UTC))
+    assert tail.print_new()
+    assert "00:00:02" in google.requests[2].json["filter"]
+    assert not tail.print_new()
+    printed = [line.split()[-1] for line in capsys.readouterr().out.splitlines()]
+    assert printed == list("0123456789")
+
+
 def test_a_job_that_has_begun_keeps_its_version_through_a_refresh(google, queued, bucket, capsys):
     plan = dict.fromkeys(job.Plan.__struct_fields__, 1) | {"backbone": "none", "fine_tune": False}
     plan |= {"dataset_id": "sample", "data_version": "v1"}
@@ -124,6 +174,7 @@ def test_a_job_that_has_begun_keeps_its_version_through_a_refresh(google, queued
 
 
 def test_a_job_that_succeeded_runs_again_only_if_its_folder_is_gone(google, queued, bucket):
+    queued.packages[f"{bucket}/job/packages/mine.whl"] = b"code"
     jobs = Jobs(queued.location)
     first = jobs.create(queued).resource
     google.jobs.all[first]["state"] = "JOB_STATE_SUCCEEDED"
@@ -131,6 +182,7 @@ def test_a_job_that_succeeded_runs_again_only_if_its_folder_is_gone(google, queu
     assert jobs.create(queued).resource == first
     storage.delete_tree(f"{bucket}/job")
     assert jobs.create(queued).resource != first
+    assert storage.read(f"{bucket}/job/packages/mine.whl") == b"code"
 
 
 def test_a_name_is_free_again_once_its_job_has_ended(google, queued, bucket):
@@ -155,7 +207,7 @@ def test_a_name_is_free_again_once_its_job_has_ended(google, queued, bucket):
             "--role=roles/aiplatform.user",
         ),
         (
-            403,
+            400,
             "You do not have permission to act as service_account: job@p.iam.gserviceaccount.com.",
             "gcloud iam service-accounts add-iam-policy-binding job@p.iam.gserviceaccount.com "
             "--member=user:me@example.com --role=roles/iam.serviceAccountUser",
@@ -163,7 +215,7 @@ def test_a_name_is_free_again_once_its_job_has_ended(google, queued, bucket):
         (
             400,
             "The image 'trainer:1' does not exist.",
-            "shardmill build-images --project my-project",
+            "shardmill build-images --project my-project --region europe-west4 --staging-bucket",
         ),
         (401, "credentials", "gcloud auth application-default login"),
     ],

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from google.cloud import aiplatform_v1
 from pipeline import __version__
 from pipeline.cli.train import command
 from pipeline.cloud import hardware
-from pipeline.cloud.training import checks
+from pipeline.cloud.training import archives, checks
 from pipeline.errors import BadSettings
 from tests.cloud.samples import write_package
 from tests.commands import shardmill
@@ -132,6 +133,10 @@ def test_a_gpu_tier(google):
         ("--scale-tier BASIC_GPU --accelerator t4:2", [(1, "n1-standard-4", "NVIDIA_TESLA_T4", 2)]),
         ("--machine-type a2-highgpu-2g", [(1, "a2-highgpu-2g", "NVIDIA_TESLA_A100", 2)]),
         ("--master-accelerator count=1,type=nvidia-tesla-k80", [(1, *L4.values())]),
+        (
+            "--master-machine-type n1-highmem-8 --accelerator p100 --use-chief-in-tf-config true",
+            [(1, "g2-standard-16", "NVIDIA_L4", 1)],
+        ),
         ("--worker-count 2 --worker-accelerator l4", [(1, *L4.values()), (2, *L4.values())]),
     ],
 )
@@ -150,11 +155,23 @@ def test_every_legacy_name_and_pairing_is_valid_today():
         assert parsed(aiplatform_v1.MachineSpec, machine.spec()) == machine.spec()
 
 
-def test_parameter_servers_are_kept_only_for_a_users_own_trainer(tmp_path):
+def test_parameter_servers_are_kept_only_for_a_users_own_trainer():
     assert "Dropping 3 parameter server(s)" in dry_run("--scale-tier", "STANDARD_1")[1]
-    write_package(tmp_path)
-    job, _ = dry_run("--scale-tier", "STANDARD_1", *OWN)
+    job, _ = dry_run("--scale-tier", "STANDARD_1", "--packages", "gs://b/t.tar.gz", *OWN[2:])
     assert machines(job)[2] == (3, "n1-standard-4")
+
+
+def test_a_project_with_no_build_of_its_own_keeps_its_requirements(tmp_path):
+    (write_package(tmp_path) / "words.txt").touch()
+    write_package(tmp_path / "notebooks")
+    (tmp_path / "pyproject.toml").write_text(
+        '[project]\nname = "mine"\nversion = "1"\ndependencies = ["nltk"]'
+    )
+    (tmp_path / "scratch").mkdir()
+    wheel = zipfile.ZipFile(archives.build(tmp_path / "trainer", "scratch"))
+    files = [name for name in wheel.namelist() if "dist-info" not in name]
+    assert sorted(files) == ["trainer/__init__.py", "trainer/task.py", "trainer/words.txt"]
+    assert b"Requires-Dist: nltk" in wheel.read("mine-1.dist-info/METADATA")
 
 
 def test_a_legacy_file_with_a_users_package(tmp_path):
@@ -249,6 +266,8 @@ def test_a_bad_file_is_refused(old, new, message):
         ("--data out/photos", "--data out/photos is a local path"),
         ("--job-dir jobs/1", "--job-dir jobs/1 is a local path"),
         ("-- --backbone=./preset", "./preset is a local path"),
+        ("-- --backbone ./pre*", r"./pre\* is a local path"),
+        ("-- --job_dir=gs://b/other", "--job_dir is a flag of submit"),
         ("--region us-central1-a", "may be a zone"),
         ("--labels Team=x", "label 'Team=x'"),
         ("-- --epoks 3", "--epoks"),
