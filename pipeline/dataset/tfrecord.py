@@ -2,32 +2,25 @@
 
 import io
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import google_crc32c
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from isal import igzip, isal_zlib
-from zlib_ng import zlib_ng
+from isal import igzip
 
 from pipeline.dataset import storage
+from pipeline.dataset.compression import GZIP_ERRORS, GZIP_MAGIC
 from pipeline.dataset.examples import by_length, concatenate
-from pipeline.dataset.manifest import Compression
 from pipeline.errors import FileFault
 
 Crc = TypeVar("Crc", int, np.ndarray)
 
-GZIP_MAGIC = b"\x1f\x8b\x08"
-GZIP_ERRORS: Any = (EOFError, igzip.BadGzipFile, isal_zlib.error)
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
-
-_ISAL_LEVEL = 2
-_GZIP_WBITS = 31
-_SAMPLE_BYTES = 128 << 10
 
 
 def _masked(crc: Crc) -> Crc:
@@ -50,34 +43,6 @@ def frame(records: pa.Array) -> memoryview:
     footers = checksums.view(pa.binary(FOOTER_BYTES)).cast(pa.binary())
     framed = concatenate(by_length(pc.binary_length(records), _header), records, footers)
     return memoryview(framed.buffers()[2])[: framed.total_values_length].cast("B")
-
-
-def _gzipper(sample: memoryview) -> Any:
-    """A compressor for data like this.
-
-    ISA-L is four times as fast as zlib-ng, and its output usually a tenth larger. On very
-    repetitive records it is a third larger, and there zlib-ng is fast too.
-    """
-    sample = sample[:_SAMPLE_BYTES]
-    fast, small = isal_zlib.compress(sample, _ISAL_LEVEL), zlib_ng.compress(sample, 6)
-    if len(fast) <= 1.18 * len(small):
-        return isal_zlib.compressobj(_ISAL_LEVEL, wbits=_GZIP_WBITS)
-    return zlib_ng.compressobj(4, wbits=_GZIP_WBITS)
-
-
-def compress(
-    frames: Iterable[memoryview], compression: Compression
-) -> Iterator[bytes | memoryview]:
-    """The content of a file of these `frame`s."""
-    if compression == "none":
-        yield from frames
-        return
-    compressor = None
-    for data in frames:
-        compressor = compressor or _gzipper(data)
-        yield compressor.compress(data)
-    if compressor:
-        yield compressor.flush()
 
 
 def read(path: str, chunk_bytes: int = 1 << 20) -> Iterator[list[bytes]]:

@@ -103,8 +103,8 @@ def scratch_folder(number: int) -> str:
 
 def roll_back(root: str, version: str | None) -> Manifest:
     """Makes an earlier version current: the one named, or the one that the current replaced."""
-    now = manifest.load(root)
     _, stamp = current(root)
+    now = manifest.load(root)
     if not (wanted := version or now.parent):
         raise Failure(f"{now.version} is the first version of {root}; there is none to go back to.")
     target = manifest.load(root, wanted)
@@ -133,21 +133,21 @@ def sweep(root: str) -> None:
     newest = number_of(kept[-1])
 
     scratch = storage.join(root, SCRATCH)
-    numbers = storage.children(scratch)
-    dead_runs = [number for number in numbers if number.isdigit() and int(number) <= newest]
-    for folder in [scratch] if dead_runs == numbers else [f"{scratch}/{n}" for n in dead_runs]:
-        storage.delete_tree(folder)
+    for number in storage.children(scratch):
+        if number.isdigit() and int(number) <= newest:
+            storage.delete_tree(storage.join(scratch, number))
+    storage.delete_if_empty(scratch)
 
-    for child in storage.children(root):
-        if child.startswith(f"{manifest.FILE_NAME}.") and child.endswith(PARTIAL_SUFFIX):
-            storage.delete(storage.join(root, child))
     for path, relative in _our_files(root, now.version):
-        stale_fit = relative.startswith("transform-") and f"/{now.transform}/" not in path
-        if stale_fit or relative.endswith(PARTIAL_SUFFIX):
+        is_another_attempts = relative.startswith("transform-") and f"/{now.transform}/" not in path
+        if is_another_attempts or relative.endswith(PARTIAL_SUFFIX):
             storage.delete(path)
+    if dead := [each for each in folders if each not in kept and number_of(each) <= newest]:
+        _delete_unused(root, dead, kept)
 
-    dead = [version for version in folders if version not in kept and number_of(version) <= newest]
-    used = {path for version in kept if dead for path in _shared(root, version)}
+
+def _delete_unused(root: str, dead: list[str], kept: list[str]) -> None:
+    used = {path for version in kept for path in _shared(root, version)}
     for version in dead:
         for path, _ in _our_files(root, version):
             if path not in used and path.rpartition(".")[0] not in used:

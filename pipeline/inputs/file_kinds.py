@@ -68,7 +68,8 @@ def _by_content(file: InputFile) -> Kind | None:
     if _IMAGE_START.match(head):
         return "images"
     text = head.decode(json.detect_encoding(head), "replace")
-    looks_like_json = re.match(r'\s*(\[\s*)?\{\s*["}]', text)
+    # A rotated log may start in the middle of a line.
+    looks_like_json = re.match(r'(.*\n(?=\{".*\}\s*\n))?\s*(\[\s*)?\{\s*["}]', text)
     return "json" if looks_like_json or head.startswith((b"\x1f\x8b", b"BZh")) else None
 
 

@@ -44,8 +44,11 @@ def detect(path: str, head: bytes) -> Layout:
     lines = head.lstrip(FILLER).split(b"\n", 1000)
     cut_short = len(head) >= _HEAD_BYTES or len(lines) > 1000
     in_array = lines[0].strip() == b"["
+    # Before whole objects with no commas, the first line is JSON Lines too, however it is broken.
+    bare = [line.strip() for line in lines[1:3]]
+    skip = len(bare) == 2 and all(line[:1] == b"{" and is_json(line) for line in bare)
     num_whole = 0
-    for number, raw in enumerate(lines[:-1] if cut_short else lines):
+    for number, raw in enumerate(lines[skip : -1 if cut_short else None], skip):
         line = raw.strip(FILLER)
         if line in (b"", b"[", b"]") or line[:1] not in b"{[":
             continue

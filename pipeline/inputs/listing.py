@@ -16,6 +16,8 @@ from pipeline.inputs.image_folders import label_by_folder
 
 log = logging.getLogger(__name__)
 
+_IN_A_DATASET = re.compile(r"(.+/)versions/v\d{4,}-[0-9a-f]{8}/")
+
 
 def list_inputs(
     inputs: Sequence[str],
@@ -66,11 +68,12 @@ def _list(
         files = [InputFile(path, entry.size, entry.stamp, posixpath.basename(path), split)]
     else:
         files = _find(path, split, exclude)
-    _require_utf8_names(files)
     if file_kinds.is_table_name(path) and not storage.is_folder(path):
+        require_utf8_names(table.path for table in files)
         images = [image for table in files for image in label_csv.read(table, label, key)]
         return Listing("images", images, "csv" if any(image.labels for image in images) else None)
     kind, data = (file_kinds.kind_of(files[0]), files) if entry else file_kinds.select(files, path)
+    require_utf8_names(file.path for file in data)
     if not data:
         raise Failure(
             f"{path} has no JSON and no images, only files such as {files[0].name}. "
@@ -103,11 +106,14 @@ def _find(path: str, split: str | None, exclude: str | None) -> list[InputFile]:
             f"--output {exclude} is the input's own folder, so the next run would read this "
             "one's output. Choose another folder; one inside the input will do."
         )
+    # A dataset may also lie below the input by way of a link, or be another run's.
+    names = [entry.path.removeprefix(base) for entry in entries]
+    datasets = {found[1] for name in names if (found := _IN_A_DATASET.match(name))}
+    outputs = tuple(filter(None, {output, *datasets}))
     files = [
         InputFile(entry.path, entry.size, entry.stamp, name, split)
-        for entry in entries
-        if not file_kinds.is_junk(name := entry.path.removeprefix(base))
-        and not (output and name.startswith(output))
+        for entry, name in zip(entries, names, strict=True)
+        if not file_kinds.is_junk(name) and not name.startswith(outputs)
     ]
     if not files:
         raise _nothing_at(path)
@@ -136,14 +142,14 @@ def _nothing_at(path: str) -> Failure:
     return Failure(f"No files match {path}. Check the path and the current folder.{near}")
 
 
-def _require_utf8_names(files: Iterable[InputFile]) -> None:
-    for file in files:
+def require_utf8_names(paths: Iterable[str]) -> None:
+    for path in paths:
         try:
-            file.path.encode()
+            path.encode()
         except UnicodeEncodeError:
             raise Failure(
-                f"The name {os.fsencode(file.path)!r} is not UTF-8; it may come from an old "
-                "archive. Rename the file, for example with convmv."
+                f"The name {os.fsencode(path)!r} is not UTF-8; it may come from an old "
+                "archive. Rename it, for example with convmv."
             ) from None
 
 

@@ -11,7 +11,7 @@ from typing import Literal
 from isal import igzip
 
 from pipeline.dataset import storage
-from pipeline.dataset.tfrecord import GZIP_ERRORS, GZIP_MAGIC
+from pipeline.dataset.compression import GZIP_ERRORS, GZIP_MAGIC
 from pipeline.errors import FileFault
 from pipeline.inputs import bz2_blocks
 from pipeline.inputs.source import Source
@@ -38,6 +38,8 @@ _UNSUPPORTED = {
 def codec_of(source: Source, head: bytes = b"") -> Codec:
     """The first bytes decide, whatever the file is called. Refuses a bz2 file that is cut short."""
     path, head = source.path, head or source.read(0, 16)
+    if not head and path.lower().endswith((".gz", ".bz2")):
+        raise FileFault(f"{path} is empty, as no compressed file is. Fetch it again, or delete it.")
     for magic, name in _UNSUPPORTED.items():
         if head.startswith(magic):
             raise FileFault(f"{path} is a {name} file. Convert it to plain, gzip or bz2 JSON.")

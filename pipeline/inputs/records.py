@@ -3,6 +3,7 @@
 import codecs
 import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from pipeline.inputs.documents import FILLER
 from pipeline.inputs.layout import Layout
 from pipeline.inputs.ranges import Codec, Range
 from pipeline.inputs.source import Source
+
+_MAY_CLOSE = re.compile(rb"\]\s*$|\A\s*\Z", re.MULTILINE)
 
 
 class Part(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -56,6 +59,9 @@ def split(source: Source, records: str | None, range_bytes: int | None = None) -
     cuts = ranges.cut(source.size, codec, range_bytes)
     if len(cuts) == 1 or not (reader := Reader(uncut, records)).is_splittable:
         return [uncut]
+    is_plain_array = codec == "plain" and reader.layout == "array_lines"
+    if is_plain_array and not _MAY_CLOSE.search(source.with_tail().tail):
+        raise _never_closes(source)
     return [Part(source, start, end, codec, reader.layout) for start, end in cuts]
 
 
@@ -65,10 +71,14 @@ def check_receipts(source: Source, receipts: Sequence[Receipt]) -> None:
         spans = (span for receipt in receipts for span in receipt.spans or ())
         bz2_blocks.check_spans(source.path, source.size, spans)
     if sum(receipt.open_arrays for receipt in receipts) > 0:
-        raise FileFault(
-            f"The array in {source.path} never closes. "
-            "The download was probably cut short: fetch it again."
-        )
+        raise _never_closes(source)
+
+
+def _never_closes(source: Source) -> FileFault:
+    return FileFault(
+        f"The array in {source.path} never closes. "
+        "The download was probably cut short: fetch it again."
+    )
 
 
 def read_file(source: Source, records: str | None) -> Iterator[Batch]:

@@ -5,12 +5,13 @@ import sys
 
 import msgspec
 
-from pipeline.dataset import job
+from pipeline.dataset import job, manifest, versions
 from pipeline.dataset.manifest import Manifest
 from pipeline.errors import BadSettings, Failure
 from pipeline.model import card
 from pipeline.model.card import Card
 from pipeline.refresh.config import Promote
+from pipeline.stages import audit, index
 
 _LOWER_IS_BETTER = ("rmse", "mae")
 _METRICS = {
@@ -60,9 +61,9 @@ def compare(
 ) -> Comparison:
     """`new` and `current` are the models' folders."""
     metric = metric_for(dataset, promote)
-    result = Comparison(
-        against, metric, promote.tolerance, void=why_void(card.load(current), dataset)
-    )
+    trained_on = card.load(current)
+    void = why_void(trained_on, dataset) or _moved_into_test(root, trained_on, dataset)
+    result = Comparison(against, metric, promote.tolerance, void=void)
     if not result.void:
         result.new = getattr(_evaluate(new, root, dataset.version), metric)
         result.current = getattr(_evaluate(current, root, dataset.version), metric)
@@ -100,7 +101,20 @@ def _key(of: Card | Manifest) -> object:
     if key := of.splitting.key:
         return key, recipe.paths.get(key)
     has_id = "id" in of.features and recipe.paths.get("id", "id").strip('"') == "id"
-    return None if has_id else (recipe.paths, sorted(recipe.drop))
+    return None if has_id else (recipe.paths, sorted(of.features))
+
+
+def _moved_into_test(root: str, trained_on: Card, dataset: Manifest) -> str | None:
+    """Splits that the user assigns can change with no change of settings."""
+    if not dataset.splitting.assigned or trained_on.dataset_version not in versions.published(root):
+        return None
+    before = manifest.load(root, trained_on.dataset_version)
+    indexes = [each for each in index.load(root, before.version) if each.split == "train"]
+    indexes += [each for each in index.load(root, dataset.version) if each.split == "test"]
+    leaks = sum(audit.find(root, task).leaks for task in audit.tasks(indexes))
+    if leaks > max(before.duplicates.leaks, dataset.duplicates.leaks):
+        return f"{leaks:,} records that the current model trained on are now in the test split"
+    return None
 
 
 def _evaluate(model: str, root: str, version: str) -> job.Figures:

@@ -56,9 +56,13 @@ def tasks(indexes: Sequence[Index]) -> Iterator[Task]:
 
 
 def audit(plan: Plan, task: Task) -> Findings:
-    names = plan.rules.split_names
+    return find(plan.root, task)
+
+
+def find(root: str, task: Task) -> Findings:
+    names = sorted({index.split for index in task.indexes})
     split_of = {index.run.path: names.index(index.split) for index in task.indexes}
-    found = list(runs.read(plan.root, [index.run for index in task.indexes], task.low, task.high))
+    found = list(runs.read(root, [index.run for index in task.indexes], task.low, task.high))
     if not found:
         return Findings()
     rows = pa.concat_batches([batch for _, batch in found])

@@ -41,6 +41,8 @@ def check(beam_args: Sequence[str], ours: Collection[str] = ()) -> dict[str, Any
         raise BadSettings(f"{stray[0]!r} follows no flag. Quote a glob, as in '*.json'.")
 
     flags = {name: value for name, value in vars(parsed).items() if name in given}
+    if flags.get("direct_num_workers", 0) < 0:
+        raise BadSettings("--direct_num_workers must be 1 or more, or 0 for all cores.")
     if runner_name(flags) not in LOCAL_RUNNERS:
         from apache_beam.runners.runner import create_runner
 

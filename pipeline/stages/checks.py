@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pipeline.dataset.manifest import Counts, Reject
 from pipeline.errors import Failure, suggest
-from pipeline.inputs import leaves, survey
+from pipeline.inputs import survey
 from pipeline.stages.extract import Extracted
 from pipeline.stages.plan import Plan
 from pipeline.stages.rules import Rules
@@ -99,8 +99,6 @@ def check_names(
         if path in known and recipe.paths:
             hint = f" For the nested field, write --feature {shlex.quote(f'{name}={path}')}"
         raise Failure(f"No record has a value for {flag} {name!r}.{hint}")
-    if not recipe.paths and len(kinds) > leaves.MAX_FEATURES:
-        raise Failure(leaves.TOO_MANY)
     if counts.written and not any(kinds.values()):
         raise Failure("The records have no values, so nothing was published.")
 

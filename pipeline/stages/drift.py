@@ -1,10 +1,12 @@
 """The data check: is a new version so unlike the last that something upstream has broken?"""
 
+import math
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from pipeline.dataset.manifest import Label, Manifest
+from pipeline.dataset.manifest import Counts, Label, Manifest
 from pipeline.errors import DataCheckFailed
 
 
@@ -25,47 +27,13 @@ def check_age(input_changed: str, limits: Limits) -> None:
         )
 
 
-def check(previous: Manifest, new: Manifest, limits: Limits) -> None:
-    findings = []
-    before, now = previous.counts.written, new.counts.written
-    if now < before * (1 - limits.max_record_drop):
-        findings.append(
-            f"records fell from {before:,} to {now:,}, by {1 - now / before:.1%} "
-            f"(max_record_drop is {limits.max_record_drop:g})"
-        )
-
-    # Added inputs are also judged alone: one bad day would hide behind a good year.
-    appended = _shards(previous) <= _shards(new) and now > before
-    for name, feature in previous.features.items():
-        if name in previous.recipe.paths and name not in new.recipe.paths:
-            continue  # The user has stopped asking for it.
-        if any(f"{name}.".startswith(f"{dropped}.") for dropped in new.recipe.drop):
-            continue
-        present = new.features[name].num_present if name in new.features else 0
-        was = feature.num_present / before
-        if appended:
-            present, among, which = present - feature.num_present, now - before, "the added records"
-        else:
-            among, which = now, "the records now"
-        # A rare feature can be absent from a few records by chance.
-        if present < was * among * (1 - limits.max_feature_drop) and (1 - was) ** among < 1e-4:
-            findings.append(
-                f"the feature {name!r} was in {was:.1%} of the records, and is in "
-                f"{present / among:.1%} of {which} "
-                f"(max_feature_drop is {limits.max_feature_drop:g})"
-            )
-
-    if previous.label and new.label and previous.label.name == new.label.name:
-        old, fresh = _shares(previous.label), _shares(new.label)
-        moves = {name: abs(old.get(name, 0) - fresh.get(name, 0)) for name in old | fresh}
-        if (shift := sum(moves.values()) / 2) > limits.max_class_shift:
-            most = max(moves, key=moves.__getitem__)
-            findings.append(
-                f"{shift:.1%} of the labels shifted between classes; {most!r} went from "
-                f"{old.get(most, 0):.1%} to {fresh.get(most, 0):.1%} "
-                f"(max_class_shift is {limits.max_class_shift:g})"
-            )
-
+def check(previous: Manifest, new: Manifest, limits: Limits, has_only_additions: bool) -> None:
+    """Added inputs are judged alone: one bad day would hide behind a good year."""
+    findings = [
+        *_records(previous.counts, new.counts, limits, has_only_additions),
+        *_features(previous, new, limits, has_only_additions),
+        *_classes(previous.label, new.label, limits),
+    ]
     if findings:
         raise DataCheckFailed(
             f"The new data failed its check, so version {previous.version} stays current:\n"
@@ -74,8 +42,63 @@ def check(previous: Manifest, new: Manifest, limits: Limits) -> None:
         )
 
 
-def _shards(manifest: Manifest) -> set[str]:
-    return {shard.path for split in manifest.splits.values() for shard in split.shards}
+def _records(before: Counts, now: Counts, limits: Limits, alone: bool) -> Iterator[str]:
+    if now.written < before.written * (1 - limits.max_record_drop):
+        yield (
+            f"records fell from {before.written:,} to {now.written:,}, by "
+            f"{1 - now.written / before.written:.1%} "
+            f"(max_record_drop is {limits.max_record_drop:g})"
+        )
+    was = before.written / before.read
+    kept, among = now.written - before.written * alone, now.read - before.read * alone
+    if _has_fallen(was, kept, among, limits):
+        yield (
+            f"{was:.1%} of the records had the label and passed the filters, and "
+            f"{kept / among:.1%} of {_which(alone)} do "
+            f"(max_feature_drop is {limits.max_feature_drop:g})"
+        )
+
+
+def _features(previous: Manifest, new: Manifest, limits: Limits, alone: bool) -> Iterator[str]:
+    among = new.counts.written - previous.counts.written * alone
+    for name, feature in previous.features.items():
+        is_dropped = any(f"{name}.".startswith(f"{each}.") for each in new.recipe.drop)
+        if is_dropped or (new.recipe.paths and name not in new.recipe.paths):
+            continue  # The user has stopped asking for it.
+        was = feature.num_present / previous.counts.written
+        present = new.features[name].num_present if name in new.features else 0
+        present -= feature.num_present * alone
+        if _has_fallen(was, present, among, limits):
+            yield (
+                f"the feature {name!r} was in {was:.1%} of the records, and is in "
+                f"{present / among:.1%} of {_which(alone)} "
+                f"(max_feature_drop is {limits.max_feature_drop:g})"
+            )
+
+
+def _classes(before: Label | None, now: Label | None, limits: Limits) -> Iterator[str]:
+    if not before or not now or before.name != now.name:
+        return
+    old, new = _shares(before), _shares(now)
+    moves = {name: abs(old.get(name, 0) - new.get(name, 0)) for name in old | new}
+    if (shift := sum(moves.values()) / 2) > limits.max_class_shift:
+        most = max(moves, key=moves.__getitem__)
+        yield (
+            f"{shift:.1%} of the labels shifted between classes; {most!r} went from "
+            f"{old.get(most, 0):.1%} to {new.get(most, 0):.1%} "
+            f"(max_class_shift is {limits.max_class_shift:g})"
+        )
+
+
+def _has_fallen(share: float, count: int, among: int, limits: Limits) -> bool:
+    """By more than the limit, and by more than chance would explain among so few records."""
+    expected = share * max(among, 0)
+    chance = 4 * math.sqrt(expected * (1 - share))
+    return among > 0 and expected - count > max(expected * limits.max_feature_drop, chance)
+
+
+def _which(alone: bool) -> str:
+    return "the added records" if alone else "the records now"
 
 
 def _shares(label: Label) -> dict[str, float]:

@@ -10,6 +10,7 @@ import msgspec
 import pyarrow as pa
 
 from pipeline.dataset import examples, tfrecord
+from pipeline.dataset.compression import compress
 from pipeline.dataset.manifest import Counts, Feature, Reject
 from pipeline.errors import Failure
 from pipeline.inputs import records, survey
@@ -17,7 +18,7 @@ from pipeline.inputs.source import Source
 from pipeline.inputs.values import Kind, storage_of
 from pipeline.report import measure
 from pipeline.report.statistics import Statistics
-from pipeline.stages import checks, labels, runs, sampling, table
+from pipeline.stages import checks, labels, runs, sampling, settle, table
 from pipeline.stages.extract import Extracted
 from pipeline.stages.plan import Plan
 from pipeline.stages.sampling import Probe
@@ -47,7 +48,7 @@ class Estimate:
 
 
 def estimate(plan: Plan, files: Sequence[Numbered]) -> Estimate:
-    known = {name: kept.type for name, kept in plan.kept_features.items()} | plan.rules.declared
+    known = plan.known_types
     probes = sampling.probes(plan, files, {name: storage_of(t) for name, t in known.items()})
     kinds: Kinds = {}
     for probe in probes:
@@ -112,7 +113,7 @@ def _write(plan: Plan, probes: list[Probe], kinds: Kinds) -> tuple[pa.RecordBatc
         tfrecord.frame(examples.encode(features[at : at + 2000]))
         for at in range(0, len(features), 2000)
     )
-    size = sum(map(len, tfrecord.compress(frames, plan.rules.compression)))
+    size = sum(map(len, compress(frames, plan.rules.compression)))
     return features, time.process_time() - started, size
 
 
@@ -131,11 +132,12 @@ def _failure(plan: Plan, probes: list[Probe], kinds: Kinds, is_exact: bool) -> F
     expected = plan.max_reject_rate * counts.read
     try:
         if is_exact or counts.rejected > 2 * expected + 4 * math.sqrt(expected) + 1:
-            checks.check_rejects(plan, results, [0] * len(results), plan.appends)
-        if plan.appends:
+            checks.check_rejects(plan, results, [0] * len(results), plan.has_only_additions)
+        if plan.has_only_additions:
             return None
         if is_exact:
             checks.check_found(plan.rules, units, results, kinds, counts)
+            settle.label_of(plan, results, kinds, appends=False)
         elif plan.rules.recipe.kind == "json":
             # A sample can miss a rare field. One whose type was declared is taken on trust.
             trusted = dict.fromkeys(plan.rules.declared, Kind.TEXT)

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest as of_bytes
 
+from pipeline.inputs.leaves import flatten
 from pipeline.stages.rules import Rules
 
 HASH_BITS = 56
@@ -89,6 +90,8 @@ def _of_spellings(spellings: Iterable[bytes], count: int) -> np.ndarray:
 
 
 def _spell(value: Any) -> bytes:
+    if type(value) is list:  # As it will be stored, where [[7], null] and 7 are the same.
+        value = items[0] if len(items := flatten(value)) == 1 else items
     if type(value) is str:
         return value.encode(errors="surrogatepass")
     if type(value) is float and value.is_integer():

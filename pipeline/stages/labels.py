@@ -37,6 +37,8 @@ def count(column: pa.Array) -> ClassCounts:
     items = _items(column)
     if pa.types.is_floating(items.type) and not pc.all(pc.equal(pc.floor(items), items)).as_py():
         return None
+    if pa.types.is_floating(items.type):
+        items = pc.add(items, pa.scalar(0, items.type))  # Makes -0 the same as 0.
     values, counts = items.value_counts().flatten()
     return dict(zip(map(_name, values.to_pylist()), counts.to_pylist(), strict=True))
 
@@ -71,6 +73,12 @@ def decide(
             f"The label {name!r} cannot be classes: it has fractions, or over {MAX_CLASSES:,} "
             f"values. For regression it must be one number a record (--feature {name}:float)"
             + (", and the previous version's classes must go (--rebuild)." if kept else ".")
+        )
+
+    if kind.storage == "float" and any(abs(int(label)) >= 2**24 for label in counts):
+        raise Failure(
+            f"The classes of {name!r} are too large for float32 to tell apart, and some are "
+            f"written with a point. Declare the type: --feature {name}:int"
         )
 
     old = dict(zip(kept.classes, kept.counts, strict=True)) if kept else {}

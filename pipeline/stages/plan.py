@@ -10,7 +10,7 @@ from xxhash import xxh3_128_hexdigest
 
 from pipeline import __version__
 from pipeline.dataset import storage
-from pipeline.dataset.manifest import Feature, Label, Manifest, version_folder
+from pipeline.dataset.manifest import Feature, FeatureType, Label, Manifest, version_folder
 from pipeline.stages.drift import Limits
 from pipeline.stages.rules import Rules
 
@@ -23,6 +23,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     """Relative to `root`. Every attempt at the same next version shares it, and so resumes."""
     attempt: str
     version: str
+    parent: str | None
     dataset_id: str
     created: str
     rules: Rules
@@ -31,11 +32,12 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     """"auto", the source of the user's file, or None."""
     limits: Limits | None
     previous: Manifest | None
+    """The current version, unless the run was told to ignore it."""
     previous_stamp: str | None
     kept_features: dict[str, Feature]
     """The previous version's features that keep their type."""
     kept_label: Label | None
-    appends: bool
+    has_only_additions: bool
     """The units hold only added inputs. The others are on standby, in case of a reshuffle."""
     num_appended: int
     """The previous version's records that were added since it was last shuffled as a whole."""
@@ -46,6 +48,11 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def folder(self) -> str:
         return version_folder(self.version)
+
+    @property
+    def known_types(self) -> dict[str, FeatureType]:
+        """Those that are not inferred: declared, or kept from the previous version."""
+        return {name: kept.type for name, kept in self.kept_features.items()} | self.rules.declared
 
     def own(self, name: str) -> str:
         """The path of a scratch file that is this attempt's alone."""

@@ -2,36 +2,30 @@
 
 from collections.abc import Iterator, Sequence
 
-from pipeline.dataset.manifest import Manifest
 from pipeline.stages import index, runs, units
 from pipeline.stages.ledger import Ledger
-from pipeline.stages.rules import Rules
+from pipeline.stages.plan import Plan
 from pipeline.stages.units import ImageUnit, Numbered, Stored, Unit
 
 
-def cut(
-    root: str,
-    files: Sequence[Numbered],
-    rules: Rules,
-    previous: Manifest | None = None,
-    before: Ledger | None = None,
-) -> list[Unit]:
-    if rules.recipe.kind == "json":
-        return units.for_json(files, rules.recipe.records)
-    reusable = previous and before and before.rules.recipe == rules.recipe
-    stored = (
-        list(_stored(root, files, previous, before)) if reusable and previous and before else []
-    )
+def cut(plan: Plan, files: Sequence[Numbered], before: Ledger | None) -> list[Unit]:
+    """`before` is the previous version's ledger, if its shards may hold some of the files."""
+    recipe = plan.rules.recipe
+    if recipe.kind == "json":
+        return units.for_json(files, recipe.records)
+    stored: list[ImageUnit] = []
+    if files and plan.previous and before and before.rules.recipe == recipe:
+        stored += _stored(plan.root, files, plan.previous.version, before)
     found = {number for unit in stored for number in unit.files}
     return [*stored, *units.for_images([each for each in files if each[0] not in found])]
 
 
 def _stored(
-    root: str, files: Sequence[Numbered], previous: Manifest, before: Ledger
+    root: str, files: Sequence[Numbered], version: str, before: Ledger
 ) -> Iterator[ImageUnit]:
     """A unit for each previous shard that holds some of these files, unchanged."""
     wanted = {(file.path, file.size, file.stamp): (number, file) for number, file in files}
-    indexes = index.load(root, previous.version) if wanted else []
+    indexes = index.load(root, version)
     shard_of = {each.run.path: each.shard for each in indexes}
     groups: dict[tuple[str, str | None], ImageUnit] = {}
     for run, batch in runs.read(root, [each.run for each in indexes]):

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -30,6 +30,9 @@ class Draft:
     statistics: Statistics
     indexes: list[Index]
     num_appended: int
+
+    def amended(self, **fields: object) -> "Draft":
+        return replace(self, manifest=msgspec.structs.replace(self.manifest, **fields))
 
 
 def draft(plan: Plan, layout: Layout, results: Iterable[Written]) -> Draft:
@@ -65,7 +68,7 @@ def draft(plan: Plan, layout: Layout, results: Iterable[Written]) -> Draft:
         version=plan.version,
         dataset_id=plan.dataset_id,
         created=plan.created,
-        parent=plan.previous.version if plan.previous else None,
+        parent=plan.parent,
         compression=plan.rules.compression,
         recipe=plan.rules.recipe,
         splitting=plan.rules.splitting,
@@ -76,7 +79,7 @@ def draft(plan: Plan, layout: Layout, results: Iterable[Written]) -> Draft:
         rejects=rejects,
     )
     if plan.limits and plan.previous:
-        drift.check(plan.previous, described, plan.limits)
+        drift.check(plan.previous, described, plan.limits, plan.has_only_additions)
     return Draft(described, measured, indexes, num_appended)
 
 
@@ -94,8 +97,7 @@ def add_findings(plan: Plan, drafted: Draft, results: Iterable[audit.Findings]) 
         lines = [_duplicate(plan, example, files) for example in found.examples]
         duplicates.path = storage.join(plan.folder, "duplicates.jsonl")
         storage.write(plan.path(duplicates.path), msgspec.json.Encoder().encode_lines(lines))
-    described = msgspec.structs.replace(drafted.manifest, duplicates=duplicates)
-    return Draft(described, drafted.statistics, drafted.indexes, drafted.num_appended)
+    return drafted.amended(duplicates=duplicates)
 
 
 def fit_transform(plan: Plan, drafted: Draft) -> Draft:
@@ -113,8 +115,7 @@ def fit_transform(plan: Plan, drafted: Draft) -> Draft:
     if not storage.is_folder(plan.path(folder)):
         folder = fit("")
     plan.report("transform", 0, 1)
-    described = msgspec.structs.replace(drafted.manifest, transform=folder)
-    return Draft(described, drafted.statistics, drafted.indexes, drafted.num_appended)
+    return drafted.amended(transform=folder)
 
 
 def publish(plan: Plan, drafted: Draft) -> str:
@@ -162,7 +163,7 @@ def _write_rejects(plan: Plan, harvest: Harvest) -> list[str]:
 
 def _features(plan: Plan, harvest: Harvest, measured: Statistics) -> dict[str, Feature]:
     kinds = dict(harvest.kinds)
-    known = {name: kept.type for name, kept in plan.kept_features.items()} | plan.rules.declared
+    known = plan.known_types
     if plan.rules.recipe.kind == "images":
         known |= {manifest.IMAGE: "image", manifest.IMAGE_FORMAT: "category"}
         if manifest.CLASS_TEXT in kinds:

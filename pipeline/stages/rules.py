@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 MAX_NUMERIC_CLASSES = 20
 MAX_SPLITS = 100
+_NOT_AVAILABLE = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
 _USUAL_SPLITS = ("train", "eval", "test")
 
 
@@ -105,18 +106,23 @@ def _for_images(settings: "Settings", listing: Listing, previous: Manifest | Non
     if not listing.labelled_by:
         return recipe, {}, None
     declared = settings.features[0].type if settings.features else None
-    had_classes = previous and CLASS_TEXT in previous.features
-    is_open = not (declared or settings.max_classes or had_classes)
-    if declared == "float" or (is_open and _measures(listing)):
+    if declared or settings.max_classes or listing.labelled_by != "csv":
+        is_regression = declared == "float"
+    elif previous and previous.recipe.kind == "images" and previous.label:
+        is_regression = previous.label.task == "regression"
+    else:
+        is_regression = _measures(listing)
+    if is_regression:
         return recipe, {IMAGE_TARGET: "float"}, IMAGE_TARGET
     return recipe, {CLASS_TEXT: "category"}, CLASS_TEXT
 
 
 def _measures(listing: Listing) -> bool:
     """Whether a CSV's labels are amounts to regress on, by the same rule as for JSON."""
-    if listing.labelled_by != "csv" or any(len(file.labels) > 1 for file in listing.files):
+    if any(len(file.labels) > 1 for file in listing.files):
         return False
     labels = {label for file in listing.files for label in file.labels}
+    labels = {label for label in labels if label.lower() not in _NOT_AVAILABLE}
     try:
         numbers = {msgspec.json.decode(label, type=float) for label in labels}
     except msgspec.DecodeError:

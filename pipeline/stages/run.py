@@ -17,7 +17,7 @@ from pipeline.dataset.manifest import Manifest
 from pipeline.errors import BadSettings, Failure
 from pipeline.inputs import paths
 from pipeline.inputs.files import InputFile
-from pipeline.inputs.listing import list_inputs, split_and_path
+from pipeline.inputs.listing import list_inputs, require_utf8_names, split_and_path
 from pipeline.stages import changes, drift, rules, transform
 from pipeline.stages.changes import Changes
 from pipeline.stages.drift import Limits
@@ -51,7 +51,7 @@ class Job:
     def new_files(self) -> list[tuple[int, InputFile]]:
         """Those that the run must read, each with its index among all."""
         before = self.changes.before
-        skip = len(before.files) if self.plan.appends and before else 0
+        skip = len(before.files) if self.plan.has_only_additions and before else 0
         return list(enumerate(self.ledger.files[skip:], skip))
 
 
@@ -90,6 +90,7 @@ def prepare(settings: Settings, limits: Limits | None = None) -> Job:
     root = storage.absolute(settings.output)
     if storage.stat(root):
         raise BadSettings(f"--output {settings.output} is a file. Name a folder for the dataset.")
+    require_utf8_names([root])
     for expression in filter(None, [settings.where, *(f.path for f in settings.features)]):
         paths.parse(expression)
     listing = list_inputs(settings.input, label=settings.label, key=settings.key, exclude=root)
@@ -101,16 +102,15 @@ def prepare(settings: Settings, limits: Limits | None = None) -> Job:
     now = datetime.now(UTC).isoformat()
     wanted = Ledger(chosen, settings.max_reject_rate, program, listing.files, now)
     found = changes.compare(root, previous, wanted)
-    same_input = found.before and set(found.files) <= set(found.before.files)
-    changed = found.before.input_changed if same_input and found.before else now
+    # Two runs at once may write the same files, so the name covers all that decides their bytes.
+    content = chosen, program, found.extent, found.files, previous and previous.version
     number = versions.next_number(root)
     plan = Plan(
         root=root,
         scratch=versions.scratch_folder(number),
         attempt=uuid.uuid4().hex[:8],
-        version=versions.name(
-            number, digest((chosen, program, found.files, previous and previous.version))
-        ),
+        version=versions.name(number, digest(content)),
+        parent=current.version if current else None,
         dataset_id=current.dataset_id if current else uuid.uuid4().hex,
         created=now,
         rules=chosen,
@@ -121,10 +121,10 @@ def prepare(settings: Settings, limits: Limits | None = None) -> Job:
         previous_stamp=stamp,
         kept_features=changes.kept_features(previous, chosen),
         kept_label=changes.kept_label(previous, chosen),
-        appends=found.extent == "additions",
+        has_only_additions=found.extent == "additions",
         num_appended=found.before.num_appended if found.before else 0,
     )
-    ledger = msgspec.structs.replace(wanted, files=found.files, input_changed=changed)
+    ledger = msgspec.structs.replace(wanted, files=found.files, input_changed=found.input_changed)
     return Job(plan, ledger, found)
 
 
@@ -140,11 +140,10 @@ def stage(job: Job) -> int:
     """Writes the plan for the graph to read. Returns how many bytes or images there are to read."""
     from pipeline.stages import planning, units
 
-    plan, before = job.plan, job.changes.before
-    old = list(enumerate(before.files)) if plan.appends and before else []
-    reusable = (None, None) if plan.appends else (plan.previous, before)
-    work = planning.cut(plan.root, job.new_files, plan.rules, *reusable)
-    standby = planning.cut(plan.root, old, plan.rules, plan.previous, before)
+    plan, new = job.plan, job.new_files
+    old = list(enumerate(job.ledger.files))[: len(job.ledger.files) - len(new)]
+    work = planning.cut(plan, new, None if old else job.changes.before)
+    standby = planning.cut(plan, old, job.changes.before)
     storage.write(plan.own("units"), units.encode(work), durable=False)
     storage.write(plan.own("standby"), units.encode(standby), durable=False)
     job.ledger.save(plan.own("ledger"))

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from pipeline.dataset import storage
 from pipeline.dataset.manifest import Counts, Label
-from pipeline.inputs import records
+from pipeline.errors import Failure
+from pipeline.inputs import leaves, records
 from pipeline.inputs.values import Kind, Storage, storage_of
 from pipeline.stages import checks, labels, table, units
 from pipeline.stages.extract import Extracted, Task
@@ -38,6 +39,7 @@ class Harvest:
     label: Label | None
     counts: Counts
     appends: bool
+    """The version keeps the previous one's shards: there were only additions, and not too many."""
 
 
 def first_tasks(plan: Plan, _: object) -> Iterator[Task]:
@@ -60,7 +62,7 @@ def settle_types(plan: Plan, _: object, extracted: Iterable[Extracted]) -> First
 
     added = sum(result.tally.counts.written for result in results.values())
     total = added + (plan.previous.counts.written if plan.previous else 0)
-    reshuffles = plan.appends and plan.num_appended + added > RESHUFFLE_SHARE * total
+    reshuffles = plan.has_only_additions and plan.num_appended + added > RESHUFFLE_SHARE * total
     return FirstPass(results, types, reshuffles)
 
 
@@ -70,34 +72,40 @@ def second_tasks(plan: Plan, first: FirstPass) -> Iterator[Task]:
             if number in first.types:
                 yield Task(number, unit, first.types[number])
     if first.wakes_standby:
-        kept = {name: storage_of(feature.type) for name, feature in plan.kept_features.items()}
+        known = {name: storage_of(each) for name, each in plan.known_types.items()}
         standby = _units(plan, "standby")
         plan.report("read", -1, 0, sum(unit.size for unit in standby))
         for number, unit in enumerate(standby, len(first.results)):
-            yield Task(number, unit, kept | _declared(plan))
+            yield Task(number, unit, known)
 
 
 def harvest(plan: Plan, first: FirstPass, again: Iterable[Extracted]) -> Harvest:
     by_number = first.results | {result.number: result for result in again}
     results = [by_number[number] for number in range(len(by_number))]
-    appends = plan.appends and not first.wakes_standby
+    appends = plan.has_only_additions and not first.wakes_standby
     all_units = _units(plan, "units") + (_units(plan, "standby") if first.wakes_standby else [])
 
     first_positions = _join_parts(all_units, results)
     counts = sum((result.tally.counts for result in results), Counts())
     kinds = _kinds(plan, results)
     checks.check_rejects(plan, results, first_positions, appends)
+    if not plan.rules.recipe.paths and len(kinds) > leaves.MAX_FEATURES:
+        raise Failure(leaves.TOO_MANY)
     if not appends:
         checks.check_found(plan.rules, all_units, results, kinds, counts)
 
-    label = None
-    if name := plan.rules.label:
-        classes: labels.ClassCounts = {}
-        for result in results:
-            classes = labels.add(classes, result.tally.classes)
-        kind = kinds.get(name, Kind(0))
-        label = labels.decide(name, kind, classes, plan.rules, plan.kept_label, appends)
+    label = label_of(plan, results, kinds, appends)
     return Harvest(results, first_positions, kinds, label, counts, appends)
+
+
+def label_of(plan: Plan, results: list[Extracted], kinds: Kinds, appends: bool) -> Label | None:
+    if not (name := plan.rules.label):
+        return None
+    classes: labels.ClassCounts = {}
+    for result in results:
+        classes = labels.add(classes, result.tally.classes)
+    kind = kinds.get(name, Kind(0))
+    return labels.decide(name, kind, classes, plan.rules, plan.kept_label, appends)
 
 
 def _units(plan: Plan, which: str) -> list[units.Unit]:
@@ -113,7 +121,7 @@ def _kinds(plan: Plan, results: Iterable[Extracted]) -> Kinds:
     for result in results:
         table.unite(kinds, result.tally.kinds)
     for name, feature in plan.kept_features.items():
-        if kinds.get(name) or plan.appends:
+        if kinds.get(name) or plan.has_only_additions:
             is_list = Kind.LIST if feature.is_list else kinds.get(name, Kind(0)) & Kind.LIST
             kinds[name] = Kind.of(storage_of(feature.type)) | is_list
     return kinds

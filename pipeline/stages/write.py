@@ -7,6 +7,7 @@ import msgspec
 import pyarrow as pa
 
 from pipeline.dataset import examples, manifest, storage, tfrecord, versions
+from pipeline.dataset.compression import compress
 from pipeline.dataset.manifest import Label
 from pipeline.report import measure
 from pipeline.report.statistics import Statistics
@@ -67,7 +68,7 @@ def _write(plan: Plan, task: Task) -> Written:
         frame for at in range(len(task.portions)) for frame in _frames(plan, task, at, written)
     )
     with storage.create(plan.path(path)) as file:
-        for data in tfrecord.compress(frames, plan.rules.compression):
+        for data in compress(frames, plan.rules.compression):
             file.write(data)
             written.shard.num_bytes += len(data)
     if not written.shard.num_records:

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.dataset import examples, tfrecord
+from pipeline.dataset.compression import compress
 from pipeline.errors import FileFault
 from tests.datasets import convert
 
@@ -50,7 +51,7 @@ def test_framing_is_byte_for_byte_tensorflows(tmp_path):
 @pytest.mark.parametrize("chunk_bytes", [16, 1 << 20])
 def test_what_is_written_is_read(tmp_path, compression, chunk_bytes):
     with open(path := str(tmp_path / "shard"), "wb") as file:
-        file.writelines(tfrecord.compress([tfrecord.frame(pa.array(RECORDS))], compression))
+        file.writelines(compress([tfrecord.frame(pa.array(RECORDS))], compression))
     assert [record for batch in tfrecord.read(path, chunk_bytes) for record in batch] == RECORDS
 
 

@@ -52,6 +52,7 @@ def test_list_roll_back_and_prune(folders):
     add_day(logs, 4, 5)
     assert set(third.shard_paths()) < set(convert(logs, out).shard_paths())
     convert(logs, out, rebuild=True)
+    assert manifest.load(str(out)).parent == versions.published(str(out))[-2]
     versions.prune(str(out), keep=1)
     assert not (out / "versions" / third.version).exists()
 
@@ -86,6 +87,23 @@ def test_of_two_runs_at_once_one_wins_and_the_other_says_so(folders, monkeypatch
     assert (winner.manifest["splitting"]["seed"], len(winner.rows())) == (seed, 200)
     assert [path.name for path in (out / "versions").iterdir()] == [winner.version]
     assert not (out / versions.SCRATCH).exists()
+
+
+def test_a_loser_that_appends_cannot_overwrite_a_winner_that_does_not(folders, monkeypatch):
+    logs, out = folders
+    convert(logs, out)
+    add_day(logs, 1)
+    stage = run.stage
+
+    def overtaken(job):
+        monkeypatch.undo()
+        convert(logs, out, max_reject_rate=0)
+        return stage(job)
+
+    monkeypatch.setattr(run, "stage", overtaken)
+    with pytest.raises(Conflict):
+        convert(logs, out)
+    assert len(Dataset(out).rows()) == 220
 
 
 def test_a_full_disk_leaves_the_current_version(folders, monkeypatch):

@@ -121,6 +121,31 @@ def test_a_change_of_key_seed_or_splits_voids_the_comparison(tmp_path):
         assert word in compare.why_void(msgspec.structs.replace(card, splitting=splitting), now)
 
 
+def test_records_that_change_split_void_the_comparison(tmp_path):
+    def publish(*inputs):
+        convert(list(inputs), tmp_path / "out", label="y")
+        return manifest.load(str(tmp_path / "out"))
+
+    def void(before, now):
+        model = tmp_path / before.version
+        fields = before.recipe, before.splitting, before.features, before.label, ["x"]
+        write(
+            model / "shardmill.json",
+            msgspec.json.encode(Card(before.dataset_id, before.version, *fields)),
+        )
+        return compare.compare(
+            str(tmp_path / "out"), now, "", str(model), "", config.Promote()
+        ).void
+
+    a, b = write(tmp_path / "a.jsonl", day(0, 30)), write(tmp_path / "b.jsonl", day(1, 30))
+    before, now = publish(f"train={a}", f"test={b}"), publish(f"train={b}", f"test={a}")
+    assert "are now in the test split" in void(before, now)
+
+    rows = [{"x": n / 2, "y": "ab"[n % 2]} for n in range(50)]
+    before = publish(write(a, rows))
+    assert "the key changed" in void(before, publish(write(a, [r | {"new": 1} for r in rows])))
+
+
 @pytest.mark.parametrize(
     ("extra", "message"),
     [

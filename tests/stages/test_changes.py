@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from pipeline.errors import DataCheckFailed, Failure
-from pipeline.inputs import images
+from pipeline.inputs import images, leaves
 from pipeline.stages.drift import Limits
 from tests.datasets import Dataset, convert, write
 
@@ -54,7 +54,7 @@ def test_added_files_go_into_new_shards_until_they_pass_a_quarter(logs, out, tmp
     assert first.split_of().items() <= second.split_of().items() <= third.split_of().items()
 
 
-@pytest.mark.parametrize("change", ["edit", "remove", "settings", "lost shard"])
+@pytest.mark.parametrize("change", ["edit", "remove", "settings", "lost shard", "lost ledger"])
 def test_any_other_change_gives_what_a_clean_run_gives(logs, out, tmp_path, change):
     first, settings = convert(logs, out), {"where": "x > `9`"} if change == "settings" else {}
     if change == "edit":
@@ -63,6 +63,8 @@ def test_any_other_change_gives_what_a_clean_run_gives(logs, out, tmp_path, chan
         (logs / "2.jsonl").unlink()
     elif change == "lost shard":
         (out / first.shard_paths()[0]).unlink()
+    elif change == "lost ledger":
+        write(out / "versions" / first.version / "inputs.msgpack.gz", b"\x1f\x8b\x08")
     second = convert(logs, out, **settings)
     assert second.version != first.version
     assert second.by_shard() == convert(logs, tmp_path / "clean", **settings).by_shard()
@@ -88,6 +90,30 @@ def test_a_class_that_has_gone_keeps_its_index(logs, out):
     (logs / "a.jsonl").unlink()
     label = convert(logs, out, label="y").manifest["label"]
     assert (label["classes"], label["counts"]) == (["a", "m", "n"], [0, 250, 250])
+
+
+def test_a_label_that_means_something_else_starts_afresh(logs, out):
+    convert(logs, out, label="y", feature=["id", "y"])
+    label = convert(logs, out, label="y", feature=["id", "y=x"]).manifest["label"]
+    assert (label["task"], label["classes"]) == ("regression", [])
+
+
+def test_additions_cannot_pass_the_limit_on_features(logs, out, monkeypatch):
+    monkeypatch.setattr(leaves, "MAX_FEATURES", 3)
+    convert(logs, out)
+    write(logs / "5.jsonl", [{"id": "new", "z": 1}])
+    with pytest.raises(Failure, match="leaf fields"):
+        convert(logs, out)
+
+
+def test_a_cell_that_is_no_number_leaves_images_a_regression(tmp_path, out):
+    rows = [f"{n}.png,{n}.5" for n in range(9)]
+    for n in range(10):
+        photo(tmp_path / f"{n}.png", n)
+    for cell in ("NA", "unknown"):
+        table = write(tmp_path / "ages.csv", "\n".join(["path,age", *rows, f"9.png,{cell}"]))
+        dataset = convert(table, out)
+        assert (dataset.manifest["label"]["task"], dataset.counts["rejected"]) == ("regression", 1)
 
 
 def photo(path, shade):
@@ -144,6 +170,8 @@ LIMITS = Limits(0.2, 0.5, 0.2, None)
     [
         ({"0": [], "1": []}, r"records fell from 500 to 300, by 40\.0%"),
         ({"5": day(5, x=None)}, r"'x' was in 100\.0% of the records, and is in 0\.0% of the added"),
+        ({"5": day(5, 400, x=None)}, r"'x' was in 100\.0% .* 0\.0% of the added"),
+        ({"5": day(5, 400, y=None)}, r"had the label .* and 0\.0% of the added"),
         ({str(n): day(n, y="m") for n in range(3)}, r"'m' went from 50\.0% to 80\.0%"),
     ],
 )
@@ -161,6 +189,7 @@ def test_the_data_check_notices_that_no_new_input_has_come(logs, out):
     convert(logs, out)
     soon = Limits(0.2, 0.5, 0.2, max_input_age_hours=0.2 / 3600)
     time.sleep(0.2)
+    write(logs / "empty.jsonl", "")
     with pytest.raises(DataCheckFailed, match="no new input"):
         convert(logs, out, limits=soon)
     write(logs / "5.jsonl", day(5))

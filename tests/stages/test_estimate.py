@@ -66,6 +66,11 @@ def test_a_sample_shows_a_run_that_is_bound_to_fail(text, tmp_path, settings, me
     assert message in str(estimate_of(write(tmp_path / "dump.json", text), **settings).failure)
 
 
+def test_a_small_input_is_checked_as_a_run_would(tmp_path):
+    path = write(tmp_path / "dump.json", [{"id": n, "y": f"class {n}"} for n in range(100)])
+    assert "--max_classes" in str(estimate_of(path, label="y").failure)
+
+
 def test_a_dry_run_of_photos_writes_nothing(public_data, tmp_path):
     flags = ["--input", public_data / "flowers", "--output", tmp_path / "out", "--dry-run"]
     printed = shardmill("preprocess", *flags).stdout

@@ -134,6 +134,32 @@ def test_bad_records_are_rejected_singly_with_their_place(mill, tmp_path):
     }
 
 
+@pytest.mark.parametrize(
+    "first", ['{"k": 1}, {"k": 2}], "o": {}}', '[INFO] "start', "[1,2]", '"x"}']
+)
+def test_a_rotated_log_that_starts_with_anything(tmp_path, first):
+    write(tmp_path / "in/app.log", f"{first}\n{numbered(1, 2, 3)}")
+    dataset = convert(tmp_path / "in", tmp_path / "out")
+    assert (sorted(dataset.column("id")), list(reasons(dataset))) == ([0, 1, 2], ["line 1"])
+
+
+def test_an_empty_download_is_a_fault(mill):
+    with pytest.raises(FileFault, match="is empty"):
+        mill(b"", name="day.json.gz")
+
+
+def test_a_dataset_below_the_input_is_not_input(tmp_path):
+    write(tmp_path / "a.jsonl", numbered(1, 2))
+    convert(tmp_path, tmp_path / "first")
+    assert convert(tmp_path, tmp_path / "second").counts["read"] == 2
+
+
+def test_float_classes_are_counted_right_or_refused(mill):
+    assert mill(numbered("-0.0", "0.0", "1.0"), label="x").manifest["label"]["counts"] == [2, 1]
+    with pytest.raises(Failure, match="x:int"):
+        mill(numbered(20240101, 20240103, "1.0"), label="x")
+
+
 def test_a_broken_record_in_a_pretty_array_is_rejected_alone(mill):
     dataset = mill('[\n {\n  "id": 1\n },\n {\n  "id": oops\n },\n null,\n {\n  "id": 3\n }\n]')
     assert sorted(dataset.column("id")) == [1, 3]

@@ -92,6 +92,25 @@ def test_a_record_keeps_its_split_when_others_or_its_label_change(tmp_path):
     assert first.items() <= second.items()
 
 
+def test_a_record_keeps_its_split_whatever_shape_its_neighbours_have(tmp_path):
+    rows = [{"n": n, "a": [[n, None], [2]]} for n in range(100)]
+    first = convert(write(tmp_path / "a.jsonl", rows), tmp_path / "a").split_of("n")
+    rows.append({"n": -1, "a": {"x": 1}})
+    assert (
+        first.items()
+        <= convert(write(tmp_path / "b.jsonl", rows), tmp_path / "b").split_of("n").items()
+    )
+
+
+def test_keys_that_are_stored_alike_share_a_split(tmp_path):
+    rows = [{"id": f"{n}{u!r}", "u": u} for n in range(40) for u in (n, [n], f"00{n}", float(n))]
+    dataset = convert(
+        write(tmp_path / "a.jsonl", rows), tmp_path / "a", feature=["id", "u:int"], key="u"
+    )
+    splits = dataset.split_of()
+    assert len({(u[0], splits[name]) for name, u in dataset.column("u").items()}) == 40
+
+
 def test_a_seed_changes_the_splits(dataset, dump, tmp_path):
     other, before = convert(dump, tmp_path, seed=1).split_of(), dataset.split_of()
     assert 0.25 < np.mean([other[n] != before[n] for n in before]) < 0.45

@@ -7,7 +7,7 @@ import posixpath
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any, BinaryIO, TypeVar
 
 from pipeline.dataset.storage.backend import Backend, Entry
@@ -109,6 +109,13 @@ def delete(path: str) -> None:
 
 def delete_tree(folder: str) -> None:
     backend(folder).delete_tree(folder)
+
+
+def delete_if_empty(folder: str) -> None:
+    """A bucket has no folders to delete."""
+    if not is_remote(folder):
+        with suppress(OSError):
+            os.rmdir(folder)
 
 
 def copy_tree(source: str, target: str) -> None:

@@ -1,6 +1,7 @@
 """Storage in local folders."""
 
 import fcntl
+import glob
 import os
 import shutil
 import stat
@@ -88,6 +89,8 @@ class Local:
             current = self.stat(path)
             if (current.stamp if current else None) != stamp:
                 raise Conflict(f"{path} was replaced by another run.")
+            for left_by_a_kill in glob.glob(f"{glob.escape(path)}.*{PARTIAL_SUFFIX}"):
+                os.remove(left_by_a_kill)
             with self.create(path, durable=True) as file:
                 file.write(data)
             os.fsync(lock)

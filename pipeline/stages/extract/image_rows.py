@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.dataset import manifest, storage, tfrecord
-from pipeline.errors import BadRecord
+from pipeline.errors import BadRecord, FileFault
 from pipeline.inputs import image_limits, images, values
 from pipeline.inputs.files import InputFile
 from pipeline.inputs.images import Picture
@@ -80,12 +80,15 @@ def _reuse(root: str, unit: ImageUnit, stored: Stored) -> Iterator[_Image]:
     wanted = dict(zip(stored.rows, range(len(stored.rows)), strict=True))
     records = itertools.chain.from_iterable(tfrecord.read(storage.join(root, stored.shard)))
     names = (manifest.IMAGE, manifest.IMAGE_FORMAT, manifest.IMAGE_HEIGHT, manifest.IMAGE_WIDTH)
-    for row, record in enumerate(records):
-        if (at := wanted.get(row)) is not None:
-            example = ExampleToNumpyDict(record)
-            encoded, form, height, width = (example[name].tolist()[0] for name in names)
-            picture = Picture(encoded, form.decode(), height, width)
-            yield _Image(unit.files[at], unit.images[at], stored.identities[at], picture)
+    try:
+        for row, record in enumerate(records):
+            if (at := wanted.get(row)) is not None:
+                example = ExampleToNumpyDict(record)
+                encoded, form, height, width = (example[name].tolist()[0] for name in names)
+                picture = Picture(encoded, form.decode(), height, width)
+                yield _Image(unit.files[at], unit.images[at], stored.identities[at], picture)
+    except FileFault as fault:
+        raise FileFault(f"{fault} --rebuild reads the images themselves again.") from None
 
 
 def _keys(files: list[InputFile], identities: list[int]) -> np.ndarray:

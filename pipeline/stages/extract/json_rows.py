@@ -53,8 +53,10 @@ def json_rows(
 
 def _tags(rows: Rows, batch: _Batch, split: str | None, rules: Rules) -> table.Tags:
     def hash_of(name: str | None) -> np.ndarray:
-        found = name is not None and name in rows.raw
-        return hashing.of_values(rows.raw[str(name)]) if found else np.zeros(count, np.uint64)
+        if name is None or name not in rows.raw:
+            return np.zeros(count, np.uint64)
+        is_typed = rules.declared.get(name) == "int"  # Then "007" is 7.
+        return hashing.of_values(rows.columns[name].to_pylist() if is_typed else rows.raw[name])
 
     count = len(rows.indexes)
     identities = hashing.of_values(rows.ids)
