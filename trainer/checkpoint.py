@@ -19,7 +19,15 @@ class State(msgspec.Struct):
 
     @property
     def best(self) -> job.Epoch:
-        return min(self.history, key=lambda epoch: epoch.eval.loss or 0.0)
+        """The last epoch whose eval loss is the lowest, give or take one record's worth.
+
+        On a small split, a half-trained network can have the very lowest by luck.
+        """
+        losses = [epoch.eval.loss or 0.0 for epoch in self.history]
+        figures, least = self.history[0].eval, min(losses)
+        one_record = 1.0 if figures.rmse is None else least  # A squared error has a unit.
+        limit = least + one_record / (figures.num_examples or 1)
+        return self.history[max(at for at, loss in enumerate(losses) if loss <= limit)]
 
 
 class Checkpoint:

@@ -16,6 +16,8 @@ RUN_RECORDS = 512
 RUN_BYTES = 256 << 10
 """Records travel in runs, as each step of a pipeline costs as much for one as for hundreds."""
 RUNS_MIXED = 32
+BATCHES_AHEAD = 4
+"""Left to tune itself, prefetching fills spare memory."""
 
 _DTYPES = {"int": tf.int64, "float": tf.float32}
 
@@ -52,7 +54,7 @@ def load_split(
             lambda batch: batch | {"image": pictures.decode(batch[IMAGE], image_side, training)},
             tf.data.AUTOTUNE,
         )
-    return batches.prefetch(tf.data.AUTOTUNE)
+    return batches.prefetch(BATCHES_AHEAD)
 
 
 def ragged_spec(features: dict[str, Feature], names: Iterable[str]) -> dict[str, object]:
@@ -140,7 +142,7 @@ class Source:
         compression = "GZIP" if self.manifest.compression == "gzip" else ""
 
         def read(path: tf.Tensor, skip: tf.Tensor, take: tf.Tensor) -> tf.data.Dataset:
-            shard = tf.data.TFRecordDataset(path, compression, buffer_size=4 << 20)
+            shard = tf.data.TFRecordDataset(path, compression, buffer_size=1 << 20)
             return shard.skip(skip).take(take).batch(run)
 
         files = tf.data.Dataset.from_tensor_slices(

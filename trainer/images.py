@@ -18,7 +18,7 @@ from trainer.progress import REPORT_SECONDS
 log = logging.getLogger(__name__)
 
 MAX_SCRATCH_SIDE = 112
-HEAD_GAIN = 10.0
+HEAD_GAIN = 30.0
 """A new head has to learn faster than the pretrained layers below it may."""
 
 
@@ -47,7 +47,7 @@ class FromScratch(_Images):
         sizes = tf.io.parse_example(next(iter(source.records("train", 64))), spec)
         usual = int(np.median(np.minimum(sizes[IMAGE_HEIGHT], sizes[IMAGE_WIDTH])))
         if usual > pictures.THUMBNAIL_SIDE:
-            usual = round(usual * pictures.CROP_SHARE)
+            usual -= usual // pictures.TRIM
         self.side = max(8, min(usual, MAX_SCRATCH_SIDE))
         self.description = f"a small convolutional network from scratch, at {self.side} px"
 

@@ -91,7 +91,7 @@ def fit(settings: Settings, plan: job.Plan, problem: Problem, devices: Devices) 
     signal.signal(signal.SIGTERM, handler)
     progress.close()
     if len(state.history) < plan.epochs:
-        log.info("Stopping early: no epoch since %d has had a lower eval loss.", state.best.number)
+        log.info("Stopping early: the eval loss has been worse since epoch %d.", state.best.number)
     return checkpoint
 
 

@@ -7,8 +7,8 @@ import tensorflow as tf
 
 THUMBNAIL_SIDE = 64
 """Up to this, every pixel counts, so the whole picture is kept."""
-CROP_SHARE = 0.875
-"""Of the shorter side. It makes 224 of 256, so the usual case needs no resizing."""
+TRIM = 8
+"""A crop leaves out up to an eighth of the shorter side. So 224 of 256 needs no resizing."""
 
 
 def decode(encoded: tf.Tensor, side: int, jitter: bool = False) -> tf.Tensor:
@@ -32,7 +32,8 @@ def _whole(encoded: tf.Tensor, side: int, jitter: bool) -> tf.Tensor:
 
 def _crop(encoded: tf.Tensor, side: int, jitter: bool) -> tf.Tensor:
     def window(shape: tf.Tensor) -> tf.Tensor:
-        size = tf.cast(tf.cast(tf.reduce_min(shape[:2]), tf.float32) * CROP_SHARE + 0.5, tf.int32)
+        shorter = tf.reduce_min(shape[:2])
+        size = tf.maximum(shorter - shorter // TRIM, tf.minimum(shorter, side))
         place = tf.random.uniform([2]) if jitter else 0.5
         corner = tf.cast(tf.cast(shape[:2] - size, tf.float32) * place + 0.5, tf.int32)
         return tf.concat([corner, [size, size]], axis=0)
@@ -55,8 +56,14 @@ def _pixels(encoded: tf.Tensor) -> tf.Tensor:
 
 
 def _resized(pixels: tf.Tensor, side: int) -> tf.Tensor:
+    def resize(antialias: bool) -> tf.Tensor:
+        resized = tf.image.resize(pixels, [side, side], antialias=antialias)
+        return tf.cast(resized + 0.5, tf.uint8)
+
+    height, width, _ = tf.unstack(tf.shape(pixels), 3)
+    # Antialiasing is several times slower, and only shrinking needs it.
     return tf.cond(
-        tf.reduce_all(tf.shape(pixels)[:2] == side),
+        (height == side) & (width == side),
         lambda: pixels,
-        lambda: tf.cast(tf.image.resize(pixels, [side, side], antialias=True) + 0.5, tf.uint8),
+        lambda: tf.cond(height + width > 2 * side, lambda: resize(True), lambda: resize(False)),
     )

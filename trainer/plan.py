@@ -1,5 +1,6 @@
 """Settles what a job does, once: a later run in the same folder carries on with the same plan."""
 
+import logging
 import math
 
 import msgspec
@@ -9,18 +10,25 @@ from pipeline.dataset.manifest import Manifest
 from pipeline.errors import BadSettings, Conflict, Failure
 from trainer.settings import Settings
 
+log = logging.getLogger(__name__)
+
 DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
 FEW_PHOTOS = 10_000
 """Below this many, a network trained from scratch is far behind a pretrained one."""
 
 
-def make(settings: Settings) -> tuple[Manifest, job.Plan]:
+def make(settings: Settings) -> job.Plan:
     """Writes nothing, so a run that fails at its start binds the folder to nothing."""
     earlier = job.read(settings.path(job.PLAN_FILE), job.Plan)
     dataset = manifest.load(settings.data, settings.data_version)
     if earlier is None:
+        if storage.is_folder(settings.path(job.MODEL)):
+            raise Failure(
+                f"{settings.path(job.MODEL)} was not written by this trainer, which would replace "
+                "it. Give a new --job-dir."
+            )
         _check_trainable(settings.data, dataset)
-        return dataset, _choose(settings, dataset)
+        return _choose(settings, dataset)
     if earlier.dataset_id != dataset.dataset_id:
         raise Failure(
             f"{settings.job_dir} holds a job on another dataset than {settings.data}. "
@@ -33,8 +41,12 @@ def make(settings: Settings) -> tuple[Manifest, job.Plan]:
                 f"The job in {settings.job_dir} began with --{name} {bound}, and cannot go on "
                 f"with {asked}. Give a new --job-dir, or leave out the flag to resume."
             )
-    plan = msgspec.structs.replace(earlier, epochs=settings.epochs or earlier.epochs)
-    return manifest.load(settings.data, plan.data_version), plan
+    if earlier.data_version != dataset.version:
+        log.warning(
+            f"Warning: this job stays on version {earlier.data_version}. "
+            f"To train on {dataset.version}, give a new --job-dir."
+        )
+    return msgspec.structs.replace(earlier, epochs=settings.epochs or earlier.epochs)
 
 
 def commit(settings: Settings, plan: job.Plan) -> None:

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import keras
 import tensorflow as tf
 
-from trainer.data import Source
+from trainer.data import BATCHES_AHEAD, Source
 from trainer.objective import Objective
 
 Inputs: TypeAlias = tf.Tensor | dict[str, tf.Tensor | tf.RaggedTensor]
@@ -43,9 +43,11 @@ class Problem(abc.ABC):
         training = seed is not None
         records = self.source.records(split, size, part=self.part, seed=seed, endless=training)
         prepared = records.map(lambda batch: self.prepare(batch, training), tf.data.AUTOTUNE)
-        return prepared.prefetch(tf.data.AUTOTUNE)
+        return prepared.prefetch(BATCHES_AHEAD)
 
     def head(self) -> keras.layers.Dense:
-        """Its outputs are float32 under any precision."""
+        """It starts with no opinion, and its outputs are float32 under any precision."""
         bias = keras.initializers.Constant(self.objective.initial_bias)
-        return keras.layers.Dense(self.objective.width, bias_initializer=bias, dtype="float32")
+        return keras.layers.Dense(
+            self.objective.width, kernel_initializer="zeros", bias_initializer=bias, dtype="float32"
+        )

@@ -11,6 +11,7 @@ from trainer.data import Source, ragged_spec
 from trainer.problem import Inputs, Problem
 
 HIDDEN_UNITS = 256
+BLANKED_SHARE = 0.05
 STRING_BUCKETS = 20_000
 """For strings that a user's transform leaves without a vocabulary."""
 MANY_IDS = 1_000
@@ -37,7 +38,7 @@ class Rows(Problem):
         self.description = f"a wide and deep network on {', '.join(layout.outputs)}"
 
     def network(self) -> keras.Model:
-        network = WideAndDeep(list(self._outputs.values()), self.head(), self.head())
+        network = WideAndDeep(self._outputs, self.head(), self.head())
         network(self.from_raw(tf.constant([b""])))
         return network
 
@@ -87,17 +88,36 @@ class Bag(keras.layers.Layer):
         return total * EMBEDDING_GAIN
 
 
+class OptionalNumbers(keras.layers.Layer):
+    """Hides all the numbers of a few records, to learn what to answer for one that has none.
+
+    Otherwise such a record would pass for one whose every number is exactly average.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seeds = keras.random.SeedGenerator()
+
+    def call(self, numbers: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if training:
+            draws = keras.random.uniform([tf.shape(numbers)[0], 1], seed=self.seeds)
+            numbers = tf.where(draws < BLANKED_SHARE, 0.0, numbers)
+        is_absent = tf.reduce_all(numbers == 0, axis=1, keepdims=True)
+        return tf.concat([numbers, tf.cast(is_absent, tf.float32)], axis=1)
+
+
+def _encoder(name: str, output: Output) -> keras.Layer:
+    if output.kind == "numbers":
+        return OptionalNumbers() if name == transformed.NUMBERS else keras.layers.Identity()
+    return Bag(STRING_BUCKETS if output.kind == "strings" else output.size + 1)
+
+
 class WideAndDeep(keras.Model):
     """A linear model, which is hard to beat on text, plus a deep one for what it misses."""
 
-    def __init__(self, outputs: list[Output], wide: keras.Layer, last: keras.Layer) -> None:
+    def __init__(self, outputs: dict[str, Output], wide: keras.Layer, last: keras.Layer) -> None:
         super().__init__()
-        self.encoders = [
-            keras.layers.Identity()
-            if output.kind == "numbers"
-            else Bag(STRING_BUCKETS if output.kind == "strings" else output.size + 1)
-            for output in outputs
-        ]
+        self.encoders = [_encoder(name, output) for name, output in outputs.items()]
         self.wide = wide
         self.deep = keras.Sequential(
             [

@@ -46,7 +46,7 @@ def main(check: bool, data: str, job_dir: str, **flags: Any) -> None:
         return
     if not role.is_chief:
         log.setLevel(logging.WARNING)  # The chief reports the same figures.
-    dataset, chosen = plan.make(settings)
+    chosen = plan.make(settings)
     metrics = job.read(settings.path(job.METRICS_FILE), job.Metrics)
     if metrics and metrics.epochs >= chosen.epochs:
         log.info("The job in %s has already finished.", job_dir)
@@ -54,7 +54,7 @@ def main(check: bool, data: str, job_dir: str, **flags: Any) -> None:
         load_tensorflow()
         from trainer.train import train
 
-        metrics = train(settings, dataset, chosen, role)
+        metrics = train(settings, chosen, role)
     if metrics and role.is_chief:
         main_metric = job.MAIN_METRIC[metrics.task]
         for split, figures in ("eval", metrics.eval), ("test", metrics.test):

@@ -6,8 +6,7 @@ import tempfile
 import keras
 import tensorflow as tf
 
-from pipeline.dataset import job, storage
-from pipeline.dataset.manifest import Manifest
+from pipeline.dataset import job, manifest, storage
 from pipeline.errors import Failure
 from pipeline.model.saved import Model
 from trainer import images, loop, plan
@@ -24,11 +23,9 @@ from trainer.settings import Settings
 log = logging.getLogger(__name__)
 
 
-def train(
-    settings: Settings, dataset: Manifest, chosen: job.Plan, role: Role
-) -> job.Metrics | None:
+def train(settings: Settings, chosen: job.Plan, role: Role) -> job.Metrics | None:
     """Only the chief exports, and has metrics to return."""
-    source = Source(settings.data, dataset)
+    source = Source(settings.data, manifest.load(settings.data, chosen.data_version))
     for split in "train", "eval", "test":
         if source.count(split):
             source.check(split)
@@ -39,7 +36,7 @@ def train(
         plan.commit(settings, chosen)
         log.info(
             f"Training {problem.description}, on {devices.replicas} x {devices.name}: "
-            f"{source.count('train'):,} records of version {dataset.version} in batches of "
+            f"{source.count('train'):,} records of version {chosen.data_version} in batches of "
             f"{chosen.batch_size}."
         )
         try:

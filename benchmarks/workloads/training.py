@@ -18,12 +18,15 @@ INTS = ("age", "visits", "items")
 CATEGORIES = {"device": 5, "country": 200, "product": 5_000}
 """With the number of values that each has."""
 LABEL = "outcome"
+FEATURES = [f"--feature={name}" for name in (*FLOATS, *INTS, LABEL)] + [
+    f"--feature={name}:category" for name in CATEGORIES
+]
 
 
 @workload
 def transform(bench: Bench) -> None:
     source = _orders(bench)
-    ours = bench.preprocess("--input", source, "--label", LABEL)
+    ours = bench.preprocess("--input", source, "--label", LABEL, *FEATURES)
     recipe = bench.baseline(
         "dict recipe", lambda out: python("benchmarks.baselines.dict_transform", source, out), ours
     )

@@ -9,6 +9,8 @@ from pipeline.dataset.manifest import Manifest
 GRAPH = "transform_fn"
 """The folder of the SavedModel, as tensorflow-transform names it."""
 FILE_NAME = "layout.json"
+NUMBERS = "numbers"
+"""The automatic transform's output of all numbers, in which a missing one is 0."""
 
 
 class Output(msgspec.Struct):

@@ -6,6 +6,7 @@ import os
 
 def load_tensorflow() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Processes may share a GPU.
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # Its libraries write to the descriptor as they load, before they read any setting.
     stderr = os.dup(2)

@@ -89,7 +89,7 @@ def test_numbers_are_scaled_by_the_train_values_that_are_present(apply):
     tenths = np.arange(200) / 10
     edge = tenths.mean() / tenths.std()
     assert numbers[1, 2:].tolist() == pytest.approx([-edge, 0, edge], abs=1e-4)
-    assert outputs["missing"].numpy().tolist() == [[0, 1], [1, 0], [0, 1]]
+    assert outputs["missing"].numpy().tolist() == [[0, 0], [1, 0], [0, 0]]  # No vector ever was.
 
 
 def test_a_category_outside_the_train_split_is_unknown(automatic, apply):
@@ -105,13 +105,13 @@ def test_a_category_outside_the_train_split_is_unknown(automatic, apply):
 
 
 def test_text_becomes_words_pairs_and_stems(automatic, apply):
-    words = vocabulary(automatic, "text_1")
-    first, secret, absent = apply(note=[["THE cat"], ["secret"], []])["text_1"].to_list()
+    words = vocabulary(automatic, "text")
+    first, secret, absent = apply(note=[["THE cat"], ["secret"], []])["text"].to_list()
     assert [words[i] for i in first] == (
-        ["the", "cat", "<s> the", "the cat", "<unknown>", "the~", "cat~"]
+        ["0=the", "0=cat", "<s> 0=the", "0=the 0=cat", "<unknown>", "0=the~", "0=cat~"]
     )
     assert {words[i] for i in secret + absent} == {"<unknown>"}
-    assert {"東 京", "sat ,", "once"} <= set(words)
+    assert {"0=東 0=京", "0=sat 0=,", "0=once"} <= set(words)
 
 
 def test_a_sample_takes_its_share_of_every_shard(automatic, monkeypatch):

@@ -98,7 +98,9 @@ def test_the_wikidata_example_beats_guessing_the_commonest_type(public_data, tmp
     "flags",
     [
         pytest.param((), id="frozen"),
-        pytest.param(("--fine_tune", "--epochs=4"), id="fine-tuned", marks=pytest.mark.slow),
+        pytest.param(
+            ("--fine_tune", "--epochs=4", "--batch_size=4"), id="fine-tuned", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_backbone(tmp_path, flags):

@@ -77,7 +77,7 @@ def test_a_job_survives_kills_and_a_new_version_and_then_stays_finished(photos, 
     assert result["eval"]["num_examples"] == first.splits["eval"].num_records
     assert result["test"] == {}
     assert [epoch["number"] for epoch in history(job)] == [1, 2, 3, 4, 5]
-    best = min(epoch["eval"]["loss"] for epoch in history(job))
+    best = history(job)[result["best_epoch"] - 1]["eval"]["loss"]
     assert result["eval"]["loss"] == pytest.approx(best, abs=1e-4)
     assert "eval/accuracy" in EventAccumulator(str(job / "logs")).Reload().Tags()["tensors"]
 
@@ -183,3 +183,5 @@ def test_a_dataset_that_cannot_be_trained_on_says_why(photos, tmp_path):
     assert "is not a dataset" in train(photos, job, status=1).stderr
     assert "--epochs" in train(whole, job, "--epochs=0", "--check", status=2).stderr
     assert not job.exists()
+    (job / "model").mkdir(parents=True)
+    assert "was not written by this trainer" in train(whole, job, status=1).stderr

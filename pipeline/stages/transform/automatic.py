@@ -1,18 +1,24 @@
 """The `preprocessing_fn` of `--transform auto`.
 
-Each analyzer has a fixed cost, so all numbers share one, and so do all categories.
+Every analyzer and every operation adds to the time and memory that building the graph takes. So
+all features of a kind are stacked and treated at once, however many there are.
 """
+
+import math
 
 import tensorflow as tf
 import tensorflow_transform as tft
 
 from pipeline.dataset.manifest import Feature
+from pipeline.dataset.transformed import NUMBERS
 
 MAX_CATEGORIES = 50_000
 MAX_TOKENS = 100_000
 MAX_WORDS = 1_000
 """Of one text. Later words are ignored."""
 STEM_LETTERS = 4
+MIN_MISSING = 10
+"""A flag that fewer train records raise would only let a model learn those records by heart."""
 MAX_DEVIATIONS = 10.0
 """One wild value must not swamp a record's other features."""
 
@@ -20,79 +26,105 @@ _STANDS_ALONE = r"[^\pL\pM\pN\s]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
 """Punctuation, symbols, and the letters of scripts that put no spaces between words."""
 
 
+class _Stack:
+    """Several features as one ragged tensor, whose rows are all of the first's, then the next's."""
+
+    def __init__(self, features: list[tf.RaggedTensor], dtype: tf.DType) -> None:
+        splits = tf.stack([feature.row_splits for feature in features])
+        self.lengths = splits[:, 1:] - splits[:, :-1]
+        """By feature and record."""
+        self.num_records = tf.shape(self.lengths, tf.int64)[1]
+        self.rows = tf.RaggedTensor.from_row_lengths(
+            tf.concat([_as(feature.values, dtype) for feature in features], axis=0),
+            tf.reshape(self.lengths, [-1]),
+            validate=False,
+        )
+        self._tags = [f"{index}=" for index in range(len(features))]
+
+    def tagged(self, strings: tf.RaggedTensor) -> tf.RaggedTensor:
+        """Keeps one feature's strings apart from another's in the vocabulary that they share."""
+        tags = tf.gather(self._tags, strings.value_rowids() // self.num_records)
+        return strings.with_values(tf.strings.join([tags, strings.values]))
+
+    def ids(self, parts: list[tf.RaggedTensor], name: str, limit: int) -> tf.RaggedTensor:
+        """All the strings of each record, as their places in a vocabulary."""
+        records = tf.concat([part.value_rowids() for part in parts], axis=0) % self.num_records
+        order = tf.argsort(records, stable=True)
+        strings = tf.concat([part.values for part in parts], axis=0)
+        # The exact analyzer holds every distinct value in memory. This one is exact to its limit.
+        vocabulary = tft.experimental.approximate_vocabulary(strings, limit, vocab_filename=name)
+        ids = tft.apply_vocabulary(tf.gather(strings, order), vocabulary, num_oov_buckets=1)
+        return tf.RaggedTensor.from_value_rowids(
+            ids, tf.gather(records, order), self.num_records, validate=False
+        )
+
+
 def preprocess(
     features: dict[str, Feature], inputs: dict[str, tf.RaggedTensor]
 ) -> dict[str, tf.Tensor | tf.RaggedTensor]:
-    numbers, absences, categories, outputs = [], [], [], {}
-    for index, (name, values) in enumerate(sorted(inputs.items())):
-        feature = features[name]
-        if feature.type == "text":
-            outputs[f"text_{index}"] = _ids(_tokens(values), f"text_{index}", MAX_TOKENS)
-        elif feature.type == "category" or _is_list_of_codes(feature):
-            categories.append(_tagged(values, index))
-        else:
-            numbers.append(_numbers(values, feature.length or 1))
-            absences.append(tf.equal(values.row_lengths(), 0))
-    if numbers:
+    def of(role: str) -> list[tf.RaggedTensor]:
+        return [inputs[name] for name in sorted(inputs) if _role(features[name]) == role]
+
+    outputs = {}
+    # In float64, as timestamps differ in digits that float32 lacks.
+    columns = [_with_logarithms(_Stack(of("number"), tf.float64))] if of("number") else []
+    columns += [
+        tf.cast(inputs[name], tf.float64).to_tensor(math.nan, shape=[None, features[name].length])
+        for name in sorted(inputs)
+        if _role(features[name]) == "vector"
+    ]
+    if columns:
         # NaN marks a missing value: the statistics skip it, and it then stands at the mean.
-        scaled = tft.scale_to_z_score(tf.concat(numbers, axis=1), elementwise=True)
+        scaled = tft.scale_to_z_score(tf.concat(columns, axis=1), elementwise=True)
         scaled = tf.where(tf.math.is_nan(scaled), tf.zeros_like(scaled), scaled)
         scaled = tf.clip_by_value(scaled, -MAX_DEVIATIONS, MAX_DEVIATIONS)
-        outputs["numbers"] = tf.cast(scaled, tf.float32)
-        outputs["missing"] = tf.cast(tf.stack(absences, axis=1), tf.float32)
-    if categories:
-        outputs["categories"] = _ids(_side_by_side(categories), "categories", MAX_CATEGORIES)
+        outputs[NUMBERS] = tf.cast(scaled, tf.float32)
+        lengths = _Stack(of("number") + of("vector"), tf.float64).lengths
+        missing = tf.cast(tf.transpose(lengths) == 0, tf.float32)
+        is_common = tft.sum(missing, reduce_instance_dims=False) >= MIN_MISSING
+        outputs["missing"] = missing * tf.cast(is_common, tf.float32)
+    if of("category"):
+        outputs["categories"] = _categories(_Stack(of("category"), tf.string))
+    if of("text"):
+        outputs["text"] = _text(_Stack(of("text"), tf.string))
     return outputs
 
 
-def _is_list_of_codes(feature: Feature) -> bool:
-    return feature.type == "int" and feature.is_list and feature.length is None
+def _role(feature: Feature) -> str:
+    if feature.type in ("text", "category"):
+        return feature.type
+    if feature.type == "int" and feature.is_list and feature.length is None:
+        return "category"  # A list of codes.
+    return "vector" if (feature.length or 1) > 1 else "number"
 
 
-def _numbers(values: tf.RaggedTensor, width: int) -> tf.Tensor:
-    """A vector as it is. One number, or the mean of some, with its logarithm for long tails."""
-    values = tf.cast(values, tf.float64)  # Timestamps differ in digits that float32 lacks.
-    if width > 1:
-        return values.to_tensor(default_value=float("nan"), shape=[None, width])
-    total = tf.math.unsorted_segment_sum(values.values, values.value_rowids(), values.nrows())
-    mean = total / tf.cast(values.row_lengths(), tf.float64)
-    return tf.stack([mean, tf.sign(mean) * tf.math.log1p(tf.abs(mean))], axis=1)
+def _as(values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    if dtype == tf.string:
+        return values if values.dtype == dtype else tf.strings.as_string(values)
+    return tf.cast(values, dtype)
 
 
-def _tagged(values: tf.RaggedTensor, index: int) -> tf.RaggedTensor:
-    """Keeps one feature's values apart from another's in the vocabulary that they share."""
-    flat = values.values
-    if flat.dtype == tf.string:
-        flat = tf.strings.regex_replace(flat, r"[\r\n]", " ")  # A vocabulary has a value a line.
-    else:
-        flat = tf.strings.as_string(flat)
-    return values.with_values(tf.strings.join([f"{index}=", flat]))
+def _with_logarithms(stack: _Stack) -> tf.Tensor:
+    """Each number, or the mean of a list, and its logarithm, which tames a long tail."""
+    rows = stack.rows
+    totals = tf.math.unsorted_segment_sum(rows.values, rows.value_rowids(), rows.nrows())
+    counts = tf.cast(stack.lengths, tf.float64)
+    means = tf.transpose(tf.reshape(totals, tf.shape(counts)) / counts)
+    return tf.concat([means, tf.sign(means) * tf.math.log1p(tf.abs(means))], axis=1)
 
 
-def _side_by_side(parts: list[tf.RaggedTensor]) -> tf.RaggedTensor:
-    """`tf.concat(parts, axis=1)`, from a graph that is far quicker to build."""
-    rows = tf.concat([part.value_rowids() for part in parts], axis=0)
-    values = tf.concat([part.values for part in parts], axis=0)
-    order = tf.argsort(rows, stable=True)
-    return tf.RaggedTensor.from_row_splits(
-        tf.gather(values, order), tf.add_n([part.row_splits for part in parts]), validate=False
-    )
+def _categories(stack: _Stack) -> tf.RaggedTensor:
+    one_line = tf.strings.regex_replace(stack.rows, r"[\r\n]", " ")  # As a vocabulary file needs.
+    return stack.ids([stack.tagged(one_line)], "categories", MAX_CATEGORIES)
 
 
-def _tokens(values: tf.RaggedTensor) -> tf.RaggedTensor:
+def _text(stack: _Stack) -> tf.RaggedTensor:
     """Words, pairs of them, and each word's start, which its other forms are likely to share."""
-    text = tf.strings.unsorted_segment_join(
-        values.values, values.value_rowids(), values.nrows(), separator=" "
-    )
+    rows = stack.rows
+    text = tf.strings.unsorted_segment_join(rows.values, rows.value_rowids(), rows.nrows(), " ")
     text = tf.strings.lower(text, encoding="utf-8")
     text = tf.strings.regex_replace(text, _STANDS_ALONE, r" \0 ")
     words = tf.strings.split(text)[:, :MAX_WORDS]
     stems = tf.strings.substr(words.values, 0, STEM_LETTERS, unit="UTF8_CHAR") + "~"
-    phrases = tf.strings.ngrams(words, [1, 2], pad_values=("<s>", "</s>"))
-    return _side_by_side([phrases, words.with_values(stems)])
-
-
-def _ids(values: tf.RaggedTensor, name: str, limit: int) -> tf.RaggedTensor:
-    # The exact vocabulary holds every distinct value in memory. This one is exact below its limit.
-    vocabulary = tft.experimental.approximate_vocabulary(values.values, limit, vocab_filename=name)
-    return values.with_values(tft.apply_vocabulary(values.values, vocabulary, num_oov_buckets=1))
+    phrases = tf.strings.ngrams(stack.tagged(words), [1, 2], pad_values=("<s>", "</s>"))
+    return stack.ids([phrases, stack.tagged(words.with_values(stems))], "text", MAX_TOKENS)

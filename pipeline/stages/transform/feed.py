@@ -13,8 +13,8 @@ from pipeline.errors import Failure
 
 BATCH_CELLS = 1_000_000
 """Records times features: a missing value takes no room in a shard, but does in a batch."""
-BATCH_BYTES = 4 << 20
-"""Text grows some twentyfold while it is cut into words and pairs."""
+BATCH_BYTES = 1 << 20
+"""Text grows a hundredfold while it is cut into words and pairs."""
 
 SAMPLE_RECORDS = 1_000_000
 SAMPLE_BYTES = 1 << 30
