@@ -35,6 +35,11 @@ def new_environment(folder):
     return folder / "bin" / "python", next(folder.glob("lib/*/site-packages"))
 
 
+def _kill_workers(runner):
+    with suppress(ProcessLookupError):
+        os.killpg(runner.pid, signal.SIGKILL)
+
+
 class Dataflow:
     def __init__(self, folder, emulator):
         self.folder, self.emulator = folder, emulator
@@ -46,8 +51,7 @@ class Dataflow:
 
     def close(self):
         for process in self._processes:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+            _kill_workers(process)
 
     def staged(self, job):
         """The job's files, by name."""
@@ -99,14 +103,16 @@ class Dataflow:
             zipfile.ZipFile(staged[name]).extractall(site_packages)
         script = Path(__file__).with_name("dataflow_job.py").read_text()
         variables = {"NO_GCE_CHECK": "true", "HOME": str(folder), **self.emulator.environment}
-        process = subprocess.Popen(
-            [python, "-c", script, staged["pipeline.pb"]],
-            cwd=folder,
-            env={"PATH": os.defpath, **variables},
-            stdout=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-        )
+        log = folder / "log"
+        with log.open("w") as stdout:
+            process = subprocess.Popen(
+                [python, "-c", script, staged["pipeline.pb"]],
+                cwd=folder,
+                env={"PATH": os.defpath, **variables},
+                stdout=stdout,
+                start_new_session=True,
+            )
         self._processes.append(process)
-        error = process.communicate()[0]
-        return (error or f"exit {process.returncode}") if process.returncode else None
+        status = process.wait()
+        _kill_workers(process)
+        return (log.read_text() or f"exit {status}") if status else None
