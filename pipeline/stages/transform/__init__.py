@@ -70,7 +70,7 @@ def fit(root: str, manifest: Manifest, program: str | None, folder: str) -> None
             ) as process,
             pa.ipc.new_stream(process.stdin, schema) as stream,
         ):
-            for batch in batches(root, manifest, schema):
+            for batch in feed.with_head_start(batches(root, manifest, schema)):
                 stream.write_batch(batch)
         if (work / FAILURE_FILE).exists():
             raise Failure((work / FAILURE_FILE).read_text(encoding="utf-8"))

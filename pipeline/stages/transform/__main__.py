@@ -1,9 +1,16 @@
+import gc
 import os
 import sys
 from pathlib import Path
 
 from pipeline.errors import Failure
-from pipeline.stages.transform import FAILURE_FILE, analyze
+from pipeline.stages.transform import FAILURE_FILE
+
+gc.disable()  # Collecting among the millions of objects that the imports make would find nothing.
+from pipeline.stages.transform import analyze  # noqa: E402
+
+gc.freeze()
+gc.enable()
 
 work = Path(sys.argv[1])
 try:

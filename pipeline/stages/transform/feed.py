@@ -1,6 +1,7 @@
 """The train split as Arrow batches, with a list of values for each record and feature."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -13,8 +14,11 @@ from pipeline.errors import Failure
 
 BATCH_CELLS = 1_000_000
 """Records times features: a missing value takes no room in a shard, but does in a batch."""
-BATCH_BYTES = 1 << 20
+BATCH_BYTES = 8 << 20
+TEXT_BATCH_BYTES = 1 << 20
 """Text grows a hundredfold while it is cut into words and pairs."""
+
+HEAD_START_BYTES = 192 << 20
 
 SAMPLE_RECORDS = 1_000_000
 SAMPLE_BYTES = 1 << 30
@@ -71,12 +75,26 @@ def sample(root: str, manifest: Manifest, schema: pa.Schema) -> Iterator[pa.Reco
                 break
 
 
+def with_head_start(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Reads on while tensorflow-transform loads, which takes seconds and only one core."""
+    ready: deque[pa.RecordBatch] = deque()
+    size = 0
+    while size < HEAD_START_BYTES and (batch := next(batches, None)) is not None:
+        ready.append(batch)
+        size += batch.nbytes
+    while ready:
+        yield ready.popleft()
+    yield from batches
+
+
 def _read(
     root: str, manifest: Manifest, shard: Shard, limit: int, schema: pa.Schema
 ) -> Iterator[pa.RecordBatch]:
     decoder = ExamplesToRecordBatchDecoder()
     most = max(1, BATCH_CELLS // len(manifest.features))
-    for records in tfrecord.read(storage.join(root, shard.path), BATCH_BYTES):
+    has_text = any(manifest.features[name].type == "text" for name in schema.names)
+    size = TEXT_BATCH_BYTES if has_text else BATCH_BYTES
+    for records in tfrecord.read(storage.join(root, shard.path), size):
         records = records[:limit]
         for start in range(0, len(records), most):
             batch = decoder.DecodeBatch(records[start : start + most])
