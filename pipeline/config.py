@@ -79,7 +79,9 @@ def _explain(model: type[BaseModel], problem: Any, prefix: str) -> str:
         schema = model.model_json_schema()
         models = [schema, *schema.get("$defs", {}).values()]
         known = [key for each in models for key in each.get("properties", ())]
-        return f"{name} is not a setting.{suggest(problem['loc'][-1], known)}"
+        if (key := problem["loc"][-1]) in known:
+            return f"{name} is not a setting. {key!r} belongs at another level."
+        return f"{name} is not a setting.{suggest(key, known)}"
     if problem["type"] == "value_error":
         return f"{name}: {problem['ctx']['error']}.".removeprefix(f"{prefix}: ")
     return f"{name} cannot be {problem['input']!r}. {problem['msg']}."
