@@ -67,7 +67,7 @@ def serve_rows(bench: Bench) -> None:
     count = bench.scaled(50_000)
     with _server(lambda port: [SHARDMILL, "serve", "--model", model, "--port", port]) as running:
         port, process = running
-        _load(port, bodies, count // 10)
+        _load(port, bodies, count // 2)  # Memory rises by about 10 MB at first, and then is level.
         before = process.memory_info().rss
         ours, our_rate = _load(port, bodies, count)
         growth = (process.memory_info().rss - before) / 1e6

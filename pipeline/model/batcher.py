@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from typing import NamedTuple, cast
 
@@ -39,7 +41,9 @@ class Batcher:
         return outcome
 
     async def run(self, on_ready: Callable[[], None]) -> None:
-        await asyncio.to_thread(self._load)
+        # Always the same thread, as each new one would take a heap of its own.
+        in_thread = partial(asyncio.get_running_loop().run_in_executor, ThreadPoolExecutor(1))
+        await in_thread(self._load)
         self.is_ready = True
         on_ready()
         while True:
@@ -48,7 +52,7 @@ class Batcher:
             while size < self._card.batch_size and not self._waiting.empty():
                 batch.append(self._waiting.get_nowait())
                 size += len(batch[-1].items)
-            outcomes = await asyncio.to_thread(self._answer, [request.items for request in batch])
+            outcomes = await in_thread(self._answer, [request.items for request in batch])
             for request, outcome in zip(batch, outcomes, strict=True):
                 if not request.reply.cancelled():
                     request.reply.set_result(outcome)
