@@ -6,7 +6,9 @@ import msgspec
 
 from pipeline.dataset import storage
 from pipeline.dataset.storage.local import has_grown
-from pipeline.errors import Conflict, FileFault
+from pipeline.errors import BadRecord, Conflict, FileFault
+from pipeline.inputs import image_limits
+from pipeline.inputs.files import InputFile
 
 TAIL_BYTES = 64
 
@@ -58,3 +60,14 @@ class Source(msgspec.Struct, frozen=True, array_like=True, gc=False):
             ) from None
         except PermissionError as error:
             raise FileFault(f"{self.path} cannot be read: {error.strerror or error}") from None
+
+
+def read_image(file: InputFile) -> bytes | BadRecord:
+    """The fault is returned, not raised, so that it keeps its place among reads that overlap."""
+    try:
+        image_limits.check_bytes(file.size)
+    except BadRecord as fault:
+        return fault
+    return (
+        Source(file.path, file.size, file.stamp).read() if file.stamp else BadRecord("no such file")
+    )

@@ -33,7 +33,8 @@ def show(plan: Plan, total: int) -> Iterator[None]:
         while True:
             with suppress(OSError, Failure):  # The run itself reports any trouble with storage.
                 phase, done, whole = _latest(plan, total)
-                elapsed = time.monotonic() - started.setdefault(phase, time.monotonic())
+                now = time.monotonic()
+                elapsed = now - started.setdefault(phase, now)
                 text = _describe(phase, done, whole, elapsed, plan.rules.recipe.kind)
                 if console.is_terminal:
                     if phase not in tasks:

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from pipeline.dataset import manifest, storage, tfrecord
 from pipeline.errors import BadRecord, FileFault
-from pipeline.inputs import image_limits, images, values
+from pipeline.inputs import images, values
 from pipeline.inputs.files import InputFile
 from pipeline.inputs.images import Picture
-from pipeline.inputs.source import Source
+from pipeline.inputs.source import read_image
 from pipeline.inputs.values import Kind, Storage
 from pipeline.stages import hashing, table
 from pipeline.stages.extract.tally import Rejected, Tally
@@ -50,16 +50,7 @@ def _group(file: InputFile) -> str:
 
 
 def _decode(unit: ImageUnit, rules: Rules, tally: Tally) -> Iterator[_Image]:
-    def fetch(file: InputFile) -> bytes | BadRecord:
-        try:
-            image_limits.check_bytes(file.size)
-        except BadRecord as fault:
-            return fault
-        if not file.stamp:
-            return BadRecord("no such file")
-        return Source(file.path, file.size, file.stamp).read()
-
-    fetched = storage.overlap(fetch, unit.images, near=unit.images[0].path)
+    fetched = storage.overlap(read_image, unit.images, near=unit.images[0].path)
     for number, file, data in zip(unit.files, unit.images, fetched, strict=True):
         tally.progress += 1
         try:
