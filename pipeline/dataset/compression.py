@@ -13,7 +13,7 @@ GZIP_ERRORS: Any = (EOFError, igzip.BadGzipFile, isal_zlib.error)
 
 _ISAL_LEVEL = 2
 _GZIP_WBITS = 31
-_SAMPLE_BYTES = 128 << 10
+_SAMPLE_BYTES = 64 << 10
 
 
 def compress(

@@ -31,8 +31,8 @@ HEADER_BITS = 32
 MAX_BLOCK_BYTES = 1_100_000
 """A block holds at most 900,000 bytes, which even random data expands by only 1%."""
 WINDOW_BYTES = 8 << 20
-TEXT_CHUNK_BYTES = 1 << 20
-"""A block can expand to 45 MB, so text is always taken in chunks."""
+TEXT_CHUNK_BYTES = 256 << 10
+"""A block can expand to 45 MB, so text is taken in chunks, which fit the CPU's cache."""
 
 _DECODER_ERRORS = (RuntimeError, ValueError, IndexError, ArithmeticError)
 
@@ -205,14 +205,19 @@ class _Window:
         return Span(bit, end * 8, 0, self._bits(bit + MARK_BITS, CRC_BITS))
 
     def _text(self, span: Span) -> Iterator[bytes]:
-        count = span.end - span.start
-        footer = END_MARK << CRC_BITS | span.crc
-        padding = -count % 8
-        body = self._bits(span.start, count) << (MARK_BITS + CRC_BITS + padding) | footer << padding
-        stream = b"BZh9" + body.to_bytes((count + MARK_BITS + CRC_BITS + padding) // 8)
-        with indexed_bzip2.IndexedBzip2FileRaw(io.BytesIO(stream), 1) as decoder:
-            while text := decoder.read(TEXT_CHUNK_BYTES):
-                yield text
+        buffer = memoryview(bytearray(TEXT_CHUNK_BYTES))
+        with indexed_bzip2.IndexedBzip2FileRaw(io.BytesIO(self._as_stream(span)), 1) as decoder:
+            while count := decoder.readinto(buffer):
+                yield bytes(buffer[:count])
+
+    def _as_stream(self, span: Span) -> bytes:
+        """The blocks, shifted to the edge of a byte, between a header and a footer."""
+        (first, shift), (size, odd_bits) = divmod(span.start, 8), divmod(span.end - span.start, 8)
+        stored = np.frombuffer(self._data, np.uint8, size + 1, first)
+        body = stored[:-1] * np.uint8(1 << shift) | stored[1:] >> np.uint8(8 - shift)
+        last = (self._bits(span.end - odd_bits, odd_bits) << MARK_BITS | END_MARK) << CRC_BITS
+        footer = (last | span.crc) << (8 - odd_bits)
+        return b"".join([b"BZh9", body.data, footer.to_bytes(11)])
 
     def _bits(self, start: int, count: int) -> int:
         end = start + count

@@ -3,6 +3,7 @@
 import codecs
 import itertools
 import json
+import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from pipeline.inputs.layout import Layout
 from pipeline.inputs.ranges import Codec, Range
 from pipeline.inputs.source import Source
 
+_FIRST_AND_LAST = operator.itemgetter(0, -1)
 _MAY_CLOSE = re.compile(rb"\]\s*$|\A\s*\Z", re.MULTILINE)
 
 
@@ -147,7 +149,7 @@ class Reader:
         """Drops the blank lines, commas and brackets that lie around the records."""
         lines = [line.strip(FILLER) for line in lines]
         positions = self._number(len(lines))
-        if all(line and line[0] == 0x7B and line[-1] == 0x7D for line in lines):  # {...}
+        if all(lines) and {*map(_FIRST_AND_LAST, lines)} == {tuple(b"{}")}:
             return Batch(lines, positions)
         lines = [self._without_brackets(line.removeprefix(codecs.BOM_UTF8)) for line in lines]
         return Batch(list(filter(None, lines)), list(itertools.compress(positions, lines)))

@@ -1,6 +1,6 @@
 """Reading an input file as it was when it was listed, or not at all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -11,6 +11,7 @@ from pipeline.inputs import image_limits
 from pipeline.inputs.files import InputFile
 
 TAIL_BYTES = 64
+_READ_AHEAD_BYTES = 4 << 20
 
 
 class Source(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -60,6 +61,17 @@ class Source(msgspec.Struct, frozen=True, array_like=True, gc=False):
             ) from None
         except PermissionError as error:
             raise FileFault(f"{self.path} cannot be read: {error.strerror or error}") from None
+
+
+def read_images(files: Sequence[InputFile]) -> Iterator[bytes | BadRecord]:
+    """Each file's bytes, read ahead of their use."""
+    near = files[0].path
+    # Handing a thread one local file costs more than reading it, so it gets several.
+    step = 1 if storage.is_remote(near) else _READ_AHEAD_BYTES // max(1, *(f.size for f in files))
+    step = min(max(step, 1), 64)
+    groups = (files[at : at + step] for at in range(0, len(files), step))
+    for group in storage.overlap(lambda some: list(map(read_image, some)), groups, near=near):
+        yield from group
 
 
 def read_image(file: InputFile) -> bytes | BadRecord:

@@ -82,7 +82,7 @@ def _widen(batch: pa.RecordBatch, schema: pa.Schema, kinds: Kinds) -> pa.RecordB
 def widened_bytes(batch: pa.RecordBatch, kinds: Kinds) -> int:
     """About the batch's size once it has every feature: even a missing value takes room."""
     absent = len(kinds) + len(_TAG_TYPES) - batch.num_columns
-    return batch.nbytes + 8 * len(batch) * absent
+    return batch.get_total_buffer_size() + 8 * len(batch) * absent
 
 
 def shift_positions(batch: pa.RecordBatch, lines: int) -> pa.RecordBatch:

@@ -12,7 +12,7 @@ from pipeline.errors import BadRecord, FileFault
 from pipeline.inputs import images, values
 from pipeline.inputs.files import InputFile
 from pipeline.inputs.images import Picture
-from pipeline.inputs.source import read_image
+from pipeline.inputs.source import read_images
 from pipeline.inputs.values import Kind, Storage
 from pipeline.stages import hashing, table
 from pipeline.stages.extract.tally import Rejected, Tally
@@ -50,7 +50,7 @@ def _group(file: InputFile) -> str:
 
 
 def _decode(unit: ImageUnit, rules: Rules, tally: Tally) -> Iterator[_Image]:
-    fetched = storage.overlap(read_image, unit.images, near=unit.images[0].path)
+    fetched = read_images(unit.images)
     for number, file, data in zip(unit.files, unit.images, fetched, strict=True):
         tally.progress += 1
         try:
