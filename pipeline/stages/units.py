@@ -1,11 +1,13 @@
 """Cutting the input into units of work. The cuts depend on the input alone."""
 
+import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import msgspec
 
 from pipeline.dataset import storage
+from pipeline.dataset.storage.local import modified_ns
 from pipeline.inputs import records
 from pipeline.inputs.files import InputFile
 from pipeline.inputs.records import Part
@@ -18,6 +20,8 @@ Numbered = tuple[int, InputFile]
 _UNIT_COST = (8 << 20, 256 << 20)
 _UNITS_PER_RUN = 64
 _SPLITTABLE_BYTES = 1 << 20
+_MAY_GROW = 1000
+"""Letting a log grow takes a look at its end, so only this many of the newest files get one."""
 
 
 class JsonUnit(msgspec.Struct, frozen=True, tag=True):
@@ -61,12 +65,14 @@ def for_json(files: Sequence[Numbered], array: str | None) -> list[Unit]:
     def cut(numbered: Numbered) -> list[tuple[int, InputFile, Part]]:
         number, file = numbered
         source = Source(file.path, file.size, file.stamp)
-        if not storage.is_remote(file.path):
+        if file.path in may_grow:
             source = source.with_tail()
         looked_at = file.size > _SPLITTABLE_BYTES or file.path.endswith(".bz2")
         parts = records.split(source, array) if looked_at else [records.whole(source)]
         return [(number, file, part) for part in parts]
 
+    local = (file for _, file in files if not storage.is_remote(file.path))
+    may_grow = {f.path for f in heapq.nlargest(_MAY_GROW, local, lambda f: modified_ns(f.stamp))}
     remote = next((file.path for _, file in files if storage.is_remote(file.path)), None)
     cuts = list(storage.overlap(cut, files, near=remote) if remote else map(cut, files))
     units: list[Unit] = [

@@ -26,6 +26,10 @@ def has_grown(listed: Entry, now: Entry) -> bool:
     return now.size > listed.size and now.stamp.split(":")[0] == listed.stamp.split(":")[0]
 
 
+def modified_ns(stamp: str) -> int:
+    return int(stamp.split(":")[1])
+
+
 class Local:
     reads_in_flight = 2
 

@@ -88,4 +88,7 @@ def _extract(plan: Plan, task: Task, name: str) -> Extracted:
                 reported = time.monotonic()
     if held:
         spill()
+    if isinstance(task.unit, JsonUnit) and not tally.receipt:
+        # Nothing more will be said of a whole file with no rejects, and there may be millions.
+        tally.groups = {path: group for path, group in tally.groups.items() if group.rejected}
     return Extracted(task.number, tally, written, f"{name}.rejects" if rejects else None)
