@@ -7,11 +7,13 @@ imports twice in a row. The nursery also takes the workers with it when the laun
 import gc
 import importlib
 import os
+import select
 import signal
 import subprocess
 import sys
 from typing import NoReturn
 
+_WATCH_SECONDS = 0.2
 _TUNING = {
     # The workers already fill the cores, so libraries must not start threads of their own.
     "OMP_NUM_THREADS": "1",
@@ -56,32 +58,36 @@ def _serve(modules: list[str]) -> None:
     gc.freeze()
     gc.set_threshold(50_000)  # Parsed records have no cycles, and scanning them is wasted time.
     gc.enable()
-    signal.signal(signal.SIGCHLD, _stop_if_a_worker_died)
-    for request in sys.stdin:
-        if os.fork() == 0:
-            _work(*request.split())
-    _stop()
+    workers: set[int] = set()
+    try:
+        # Requests are short, so each arrives whole. The pipe ends when the launcher does.
+        while not any(_has_failed(pid, workers) for pid in list(workers)):
+            if select.select([0], [], [], _WATCH_SECONDS)[0]:
+                if not (requests := os.read(0, 1 << 16).decode()):
+                    break
+                workers.update(os.fork() or _work(*line.split()) for line in requests.splitlines())
+    finally:
+        for pid in workers:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)  # So that `time` counts its work.
+        os.killpg(0, signal.SIGKILL)
+
+
+def _has_failed(pid: int, workers: set[int]) -> bool:
+    ended, status = os.waitpid(pid, os.WNOHANG)
+    workers.discard(ended)
+    return status != 0
 
 
 def _work(control_address: str, worker_id: str) -> NoReturn:
     from apache_beam.runners.worker.sdk_worker import SdkHarness
 
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # The launcher gets each error, and reports it.
     try:
         SdkHarness(control_address, worker_id=worker_id, data_buffer_time_limit_ms=0).run()
         os._exit(0)
     finally:
         os._exit(1)
-
-
-def _stop_if_a_worker_died(*_: object) -> None:
-    if os.wait()[1]:
-        _stop()
-
-
-def _stop() -> None:
-    os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":

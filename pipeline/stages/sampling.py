@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import random
+import resource
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -42,7 +43,16 @@ class Probe:
     unsplittable: Part | None = None
 
 
+def cpu_time() -> float:
+    """User time, and the tenth that the system adds to it in a run.
+
+    A sample's own system time is no guide: it keeps its rows, so it pays for fresh memory.
+    """
+    return 1.1 * resource.getrusage(resource.RUSAGE_SELF).ru_utime
+
+
 def probes(plan: Plan, files: Sequence[Numbered], types: dict[str, Storage]) -> list[Probe]:
+    pa.array([0])  # Arrow imports pandas at its first array, which must not be timed as work.
     is_json = plan.rules.recipe.kind == "json"
     small = [each for each in files if not is_json or each[1].cost <= _SMALL_FILE_COST]
     large = [each for each in files if is_json and each[1].cost > _SMALL_FILE_COST]
@@ -117,7 +127,7 @@ def _grow(plan: Plan, unit: JsonUnit, types: dict[str, Storage], seconds: float)
 def _read(plan: Plan, unit: Unit, types: dict[str, Storage], is_prefix: bool = False) -> Probe:
     probe = Probe(unit)
     rows = extract.rows(plan.root, unit, plan.rules, types, probe.tally)
-    started, deadline = time.process_time(), time.monotonic() + _GIVE_UP_SECONDS
+    started, deadline = cpu_time(), time.monotonic() + _GIVE_UP_SECONDS
     try:
         for batch in rows:
             probe.batches.append(batch)
@@ -128,5 +138,5 @@ def _read(plan: Plan, unit: Unit, types: dict[str, Storage], is_prefix: bool = F
         # The start of a file breaks off, of course. Only a record past the limit is its own fault.
         if not is_prefix or (not probe.tally.counts.read and unit.size > ranges.MAX_RECORD_BYTES):
             raise
-    probe.cpu_seconds = time.process_time() - started
+    probe.cpu_seconds = cpu_time() - started
     return probe
