@@ -3,17 +3,16 @@
 import keras
 import tensorflow as tf
 
-from pipeline.dataset import job, storage, transformed
-from pipeline.dataset.transformed import Layout, Output
-from pipeline.errors import FileFault
-from pipeline.model.ragged import by_record
+from pipeline.dataset import storage, transformed
+from pipeline.dataset.transformed import Output
+from pipeline.model.ragged import as_matrix, by_record
 from trainer.data import Source, ragged_spec
 from trainer.problem import Inputs, Problem
 
 HIDDEN_UNITS = 256
 BLANKED_SHARE = 0.05
-STRING_BUCKETS = 20_000
-"""For strings that a user's transform leaves without a vocabulary."""
+BUCKETS = 20_000
+"""For the strings that a user's transform returns, and its ids of no known range."""
 MANY_IDS = 1_000
 """With more, a network can learn records by heart from their rare ids, unless some are dropped."""
 EMBEDDING_GAIN = 4.0
@@ -24,9 +23,7 @@ class Rows(Problem):
     def __init__(self, source: Source, part: tuple[int, int]) -> None:
         super().__init__(source, part)
         folder = storage.join(source.root, str(source.manifest.transform))
-        layout = job.read(storage.join(folder, transformed.FILE_NAME), Layout)
-        if layout is None:
-            raise FileFault(f"The transform {folder} is missing. Copy the whole dataset again.")
+        layout = transformed.load(folder)
         self._outputs = layout.outputs
         self._transform = tf.saved_model.load(
             storage.for_tensorflow(storage.join(folder, transformed.GRAPH))
@@ -35,7 +32,8 @@ class Rows(Problem):
         self.tracked = (self._transform,)
         withheld = transformed.withheld(source.manifest)
         self.features = [name for name in layout.inputs if name not in withheld]
-        self.description = f"a wide and deep network on {', '.join(layout.outputs)}"
+        read = (f"{name} (as {output.kind})" for name, output in layout.outputs.items())
+        self.description = f"a wide and deep network on {', '.join(read)}"
 
     def network(self) -> keras.Model:
         network = WideAndDeep(self._outputs, self.head(), self.head())
@@ -59,15 +57,17 @@ class Rows(Problem):
 
 def _regular(tensor: tf.Tensor, output: Output) -> tf.Tensor | tf.RaggedTensor:
     """Finite floats of a fixed width, or ragged ids within their table."""
+    if output.kind == "numbers":
+        numbers = tf.cast(as_matrix(tensor, output.size), tf.float32)
+        return tf.where(tf.math.is_finite(numbers), numbers, 0.0)
     values = by_record(tensor)
     if output.kind == "strings":
-        return tf.strings.to_hash_bucket_fast(values, STRING_BUCKETS)
-    if output.kind == "ids":
-        ids = tf.cast(values.values, tf.int64)
-        unknown = tf.constant(output.size, tf.int64)
-        return values.with_values(tf.where((ids >= 0) & (ids < unknown), ids, unknown))
-    numbers = tf.cast(values, tf.float32).to_tensor(shape=[None, output.size])
-    return tf.where(tf.math.is_finite(numbers), numbers, 0.0)
+        return tf.strings.to_hash_bucket_fast(values, BUCKETS)
+    ids = tf.cast(values.values, tf.int64)
+    if output.kind == "codes":
+        return values.with_values(ids % BUCKETS)
+    unknown = tf.constant(output.size, tf.int64)
+    return values.with_values(tf.where((ids >= 0) & (ids < unknown), ids, unknown))
 
 
 class Bag(keras.layers.Layer):
@@ -109,7 +109,7 @@ class OptionalNumbers(keras.layers.Layer):
 def _encoder(name: str, output: Output) -> keras.Layer:
     if output.kind == "numbers":
         return OptionalNumbers() if name == transformed.NUMBERS else keras.layers.Identity()
-    return Bag(STRING_BUCKETS if output.kind == "strings" else output.size + 1)
+    return Bag(output.size + 1 if output.kind == "ids" else BUCKETS)
 
 
 class WideAndDeep(keras.Model):

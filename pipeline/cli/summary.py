@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from rich.filesize import decimal
 
-from pipeline.dataset import storage
+from pipeline.dataset import storage, transformed
 from pipeline.dataset.manifest import Label, version_folder
 from pipeline.stages.run import Outcome
 
-_CLASSES_SHOWN = 8
+_NAMES_SHOWN = 8
 
 
 def of_outcome(outcome: Outcome, seconds: float) -> str:
@@ -36,6 +36,9 @@ def _facts(outcome: Outcome) -> Iterator[tuple[str, str]]:
         yield f"{name} ", f"{split.num_records:,} records in {shards}, {size}"
     if made.label:
         yield "label", _label(made.label)
+    unused = transformed.unused(outcome.root, made)
+    for reason in dict.fromkeys(unused.values()):
+        yield "unused", f"{_listed([name for name in unused if unused[name] == reason])} ({reason})"
     if duplicates.path:
         yield (
             "duplicates",
@@ -51,7 +54,10 @@ def _facts(outcome: Outcome) -> Iterator[tuple[str, str]]:
 def _label(label: Label) -> str:
     if label.task == "regression":
         return f"{label.name}: a number, for regression"
-    shown = ", ".join(n if n.isprintable() else repr(n) for n in label.classes[:_CLASSES_SHOWN])
-    more = ", ..." if len(label.classes) > _CLASSES_SHOWN else ""
     several = ", several a record" if label.task == "multi_label" else ""
-    return f"{label.name}: {len(label.classes):,} classes{several} ({shown}{more})"
+    return f"{label.name}: {len(label.classes):,} classes{several} ({_listed(label.classes)})"
+
+
+def _listed(names: list[str]) -> str:
+    shown = ", ".join(name if name.isprintable() else repr(name) for name in names[:_NAMES_SHOWN])
+    return shown + (", ..." if len(names) > _NAMES_SHOWN else "")

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from pipeline.dataset import storage, tfrecord
+from pipeline.dataset import storage, tfrecord, transformed
 from pipeline.dataset.manifest import Manifest, Shard
-from pipeline.errors import Conflict, FileFault
+from pipeline.errors import Conflict, Failure, FileFault
 
 
 def verify(root: str, manifest: Manifest, on_shard: Callable[[Shard], object] = id) -> list[str]:
@@ -56,8 +56,12 @@ def _check_other_files(root: str, manifest: Manifest) -> Iterator[str]:
         lines = sum(chunk.count(b"\n") for path in rejects for chunk in storage.stream(path))
         if lines != manifest.counts.rejected:
             yield f"The rejects files have {lines:,} lines, not {manifest.counts.rejected:,}."
-    for name in filter(None, [manifest.duplicates.path, manifest.transform]):
-        path = storage.join(root, name)
-        if not (storage.stat(path) or storage.children(path)):
-            missing.append(path)
+    if manifest.duplicates.path:
+        path = storage.join(root, manifest.duplicates.path)
+        missing += [] if storage.stat(path) else [path]
     yield from (f"{path} is missing." for path in missing)
+    if manifest.transform:
+        try:
+            transformed.load(storage.join(root, manifest.transform))
+        except Failure as fault:
+            yield str(fault)

@@ -4,6 +4,8 @@ import msgspec
 import numpy as np
 
 from pipeline.dataset.manifest import Label, Task
+from pipeline.errors import BadRecord
+from pipeline.model.items import Item
 
 THRESHOLD = 0.5
 
@@ -34,7 +36,14 @@ class Answers:
         ends = np.cumsum([len(member) + 1 for member in members], dtype=int) - 1
         self._columns = (ends[:, None] + np.arange(-len(_ZERO), 0)).ravel()
 
-    def __call__(self, scores: np.ndarray) -> list[bytes]:
+    def __call__(self, scores: np.ndarray) -> list[Item]:
+        is_finite = np.isfinite(scores).all(axis=1)
+        answers: list[Item] = [*self._members(np.where(is_finite[:, None], scores, 0))]
+        for row in np.flatnonzero(~is_finite):
+            answers[row] = BadRecord("the model's score is not a number; a value may be too large")
+        return answers
+
+    def _members(self, scores: np.ndarray) -> list[bytes]:
         """The label is a class, a list of classes, or a number, which has no scores."""
         if self._task == "regression":
             values = map(msgspec.json.encode, scores[:, 0].tolist())

@@ -59,8 +59,8 @@ class Preparer:
                 yield row, f"it has none of the model's features: {self._card.inputs[:20]}"
 
     def _is_known(self, key: str) -> bool:
-        """Whether the dataset took anything from this top-level key of its records."""
+        """Whether the model takes anything from this top-level key of a record."""
         if chosen := self._card.recipe.paths:
-            used = paths.needed(map(paths.parse, chosen.values()))
+            used = paths.needed(paths.parse(chosen[name]) for name in self._features)
             return used is None or key in used
-        return any(f"{name}.".startswith(f"{key}.") for name in self._card.features)
+        return any(f"{name}.".startswith(f"{key}.") for name in self._features)

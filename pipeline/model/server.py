@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import re
 import socket
 from collections.abc import Callable
 from http import HTTPStatus
@@ -19,8 +20,14 @@ from pipeline.model.batcher import Batcher, Refused
 from pipeline.model.card import Card
 
 MAX_BODY_BYTES = 32 << 20
+MAX_DRAINED_BYTES = 1 << 30
+"""Most clients read no reply until they have sent everything, and would see only a reset."""
 MAX_INSTANCES = {"json": 10_000, "images": 1_000}
 SHAPE = 'Send {"instances": [...]}.'
+
+_STRING_OR_CONSTANT = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|NaN|-?Infinity')
+_ESCAPE, _HIDDEN_ESCAPE = b"\\u", b"\\/\xff"
+"""No UTF-8 has the last byte."""
 
 
 class _Body(msgspec.Struct):
@@ -82,31 +89,45 @@ def serve(
 
 
 async def _read(request: Request) -> bytearray:
-    body = bytearray()
+    body, size = bytearray(), 0
     try:
         async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                raise HTTPException(
-                    HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
-                    f"The body is over {MAX_BODY_BYTES:,} bytes. Send fewer instances at a time.",
-                )
+            size += len(chunk)
+            if size <= MAX_BODY_BYTES:
+                body += chunk
+            elif size > MAX_DRAINED_BYTES:
+                break
     except ClientDisconnect:
         raise HTTPException(HTTPStatus.BAD_REQUEST, "The body was cut short.") from None
+    if size > MAX_BODY_BYTES:
+        raise HTTPException(
+            HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+            f"The body is over {MAX_BODY_BYTES:,} bytes. Send fewer instances at a time.",
+        )
     return body
+
+
+def split(body: bytes | bytearray) -> list[bytes]:
+    """The instances as they were written, to be read as the records of a file are.
+
+    msgspec refuses what Python may write: a BOM, NaN for a missing number, and a lone surrogate,
+    which is a fault only in a value that the model uses.
+    """
+    try:
+        return list(map(bytes, msgspec.json.decode(body, type=_Body).instances))
+    except msgspec.DecodeError:
+        body = body.decode(json.detect_encoding(body)).encode()
+    body = _STRING_OR_CONSTANT.sub(lambda found: found[1] or b"null", body)
+    instances = msgspec.json.decode(body.replace(_ESCAPE, _HIDDEN_ESCAPE), type=_Body).instances
+    return [bytes(instance).replace(_HIDDEN_ESCAPE, _ESCAPE) for instance in instances]
 
 
 def _instances(body: bytearray, card: Card) -> list[bytes]:
     try:
-        try:
-            instances = msgspec.json.decode(body, type=_Body).instances
-        except msgspec.DecodeError:  # Python writes NaN for a missing number, and may add a BOM.
-            instances = msgspec.json.decode(
-                json.dumps(json.loads(body, parse_constant=lambda _: None)), type=_Body
-            ).instances
+        instances = split(body)
     except msgspec.ValidationError as error:
         raise HTTPException(HTTPStatus.BAD_REQUEST, f"{error}. {SHAPE}") from None
-    except (ValueError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise HTTPException(HTTPStatus.BAD_REQUEST, f"Not JSON: {error}. {SHAPE}") from None
     limit = MAX_INSTANCES[card.recipe.kind]
     if not instances:
@@ -116,7 +137,7 @@ def _instances(body: bytearray, card: Card) -> list[bytes]:
             HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
             f"There are {len(instances):,} instances. Send at most {limit:,} at a time.",
         )
-    return [bytes(instance) for instance in instances]
+    return instances
 
 
 def _image(index: int, instance: bytes) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from pipeline.dataset import manifest, parsed, storage
+from pipeline.dataset import manifest, parsed, storage, transformed
 from pipeline.errors import BadSettings, Failure, FileFault, suggest
 from pipeline.inputs import file_kinds, globs
 from pipeline.report import samples
@@ -56,7 +56,11 @@ def _dataset(root: str, about: manifest.Manifest, count: int, split: str | None)
             + suggest(split, about.splits)
         )
     records = samples.heads(about.shard_paths(root, split), count)
-    return {**msgspec.to_builtins(about), "records": [_plain(record) for record in records]}
+    return {
+        **msgspec.to_builtins(about),
+        "unused": transformed.unused(root, about),
+        "records": [_plain(record) for record in records],
+    }
 
 
 def _files(files: Sequence[storage.Entry], count: int) -> dict[str, Any]:
@@ -134,6 +138,8 @@ def _dataset_lines(found: dict[str, Any]) -> Iterator[str]:
             for name, feature in found["features"].items()
         ],
     )
+    if found["unused"]:
+        yield from _table("Features that a model does not use", list(found["unused"].items()))
     if label := found["label"]:
         rows = [
             (name, f"{n:,}") for name, n in zip(label["classes"], label["counts"], strict=False)

@@ -17,6 +17,8 @@ _SAMPLE_VALUES_IN_ALL = 100_000
 _SAMPLE_CHARACTERS = 100
 _CATEGORY_BYTES = 64
 _MAX_CATEGORIES = 20_000
+_LENGTHS_KEPT = 8
+_USUAL_LENGTH_SHARE = 0.95
 _ID_NAME = re.compile(r"(^|[_. -])(?i:id|uuid|guid)$|[a-z]I[dD]$")
 
 
@@ -44,6 +46,7 @@ def add(total: Statistics, more: Statistics) -> None:
             num_values=old.num_values + new.num_values,
             min_length=min(old.min_length, new.min_length),
             max_length=max(old.max_length, new.max_length),
+            lengths=_commonest(Counter(old.lengths) + Counter(new.lengths)),
             minimum=min(extremes),
             maximum=max(extremes),
             total=old.total + new.total,
@@ -52,28 +55,51 @@ def add(total: Statistics, more: Statistics) -> None:
 
 
 def describe_all(
-    kinds: Mapping[str, Kind], known: Mapping[str, FeatureType], measured: Statistics
+    kinds: Mapping[str, Kind],
+    known: Mapping[str, FeatureType],
+    declared: Mapping[str, FeatureType],
+    measured: Statistics,
 ) -> dict[str, Feature]:
-    """The manifest's features. A type is `known` if it was declared, or is kept from before."""
+    """The manifest's features. A type is `known` if it was `declared`, or is kept from before."""
     return {
-        name: _describe(name, kind, known.get(name), measured.get(name, FeatureStatistics()))
+        name: _describe(
+            name, kind, known.get(name), declared.get(name), measured.get(name, FeatureStatistics())
+        )
         for name, kind in kinds.items()
         if kind.storage
     }
 
 
-def _describe(name: str, kind: Kind, known: FeatureType | None, of: FeatureStatistics) -> Feature:
+def _describe(
+    name: str,
+    kind: Kind,
+    known: FeatureType | None,
+    declared: FeatureType | None,
+    of: FeatureStatistics,
+) -> Feature:
     stored, is_list = kind.storage or "text", bool(kind & Kind.LIST)
     is_short = (of.maximum or 0) <= _CATEGORY_BYTES
     is_category = stored == "text" and is_short and _repeats(of)
-    has_one_length = is_list and of.min_length == of.max_length > 0
+    is_content = is_list or declared in ("text", "category", "float")
     return Feature(
         type=known or ("category" if is_category else stored),
         is_list=is_list,
-        length=of.max_length if has_one_length else None,
-        is_identifier=name == "id" or (not is_list and _is_identifier(name, stored, of)),
+        length=_usual_length(of) if is_list else None,
+        is_identifier=name == "id" or (not is_content and _is_identifier(name, stored, of)),
         num_present=of.num_present,
     )
+
+
+def _usual_length(of: FeatureStatistics) -> int | None:
+    """A few flawed vectors leave an embedding what it is. Tags that mostly come alone are none."""
+    if of.min_length == of.max_length:
+        return of.max_length or None
+    enough = _USUAL_LENGTH_SHARE * of.num_present
+    return next((n for n, count in of.lengths.items() if n > 1 and count >= enough), None)
+
+
+def _commonest(lengths: Counter[int]) -> dict[int, int]:
+    return dict(lengths.most_common(_LENGTHS_KEPT))
 
 
 def _repeats(of: FeatureStatistics) -> bool:
@@ -101,7 +127,8 @@ def _is_identifier(name: str, stored: FeatureType, of: FeatureStatistics) -> boo
 def _measure(column: pa.Array, num_samples: int) -> FeatureStatistics:
     is_list = pa.types.is_list(column.type)
     values = column.flatten() if is_list else column
-    lengths = pc.min_max(pc.list_value_length(column)).as_py() if is_list else {"min": 1, "max": 1}
+    counted = pc.list_value_length(column).drop_null().value_counts().to_pylist() if is_list else []
+    lengths = Counter({each["values"]: each["counts"] for each in counted})
     is_text = values.type == pa.binary()
     amounts = pc.binary_length(values) if is_text else values.cast(pa.float64(), safe=False)
     extremes = pc.min_max(amounts).as_py()
@@ -111,8 +138,9 @@ def _measure(column: pa.Array, num_samples: int) -> FeatureStatistics:
     return FeatureStatistics(
         num_present=len(column) - column.null_count,
         num_values=len(values) - values.null_count,
-        min_length=lengths["min"],
-        max_length=lengths["max"],
+        min_length=min(lengths, default=1),
+        max_length=max(lengths, default=1),
+        lengths=_commonest(lengths),
         minimum=extremes["min"],
         maximum=extremes["max"],
         total=pc.sum(amounts).as_py(),

@@ -10,6 +10,8 @@ class FeatureStatistics(msgspec.Struct):
     min_length: int = 0
     """The fewest values in a record that has any."""
     max_length: int = 0
+    lengths: dict[int, int] = {}
+    """Of a list, the commonest lengths, each with the number of records that have it."""
     minimum: float | None = None
     """Of numbers, their value; of text and images, their size in bytes."""
     maximum: float | None = None

@@ -1,7 +1,6 @@
 """What a run would make and cost, and whether it is bound to fail, judged from a sample."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +24,7 @@ from pipeline.stages.sampling import Probe
 from pipeline.stages.table import Kinds
 from pipeline.stages.units import Numbered
 
-START_UP_CPU_SECONDS = 3
+START_UP_CPU_SECONDS = 2.5
 """Loading Beam, in the launcher and for the local workers."""
 _SLOW_FILE_SECONDS = 2
 
@@ -82,7 +81,7 @@ def estimate(plan: Plan, files: Sequence[Numbered]) -> Estimate:
         cpu_seconds=START_UP_CPU_SECONDS
         + total([p.cpu_seconds for p in probes])
         + seconds * writing,
-        features=measure.describe_all(kinds, known, statistics),
+        features=measure.describe_all(kinds, known, plan.rules.declared, statistics),
         statistics=statistics,
         classes=kept,
         rejects=[reject.describe(0) for probe in probes for reject in probe.tally.rejects],
@@ -102,7 +101,7 @@ def commonest_paths(plan: Plan, files: Sequence[Numbered]) -> list[tuple[str, fl
 
 def _write(plan: Plan, probes: list[Probe], kinds: Kinds) -> tuple[pa.RecordBatch, float, int]:
     """The sample's features, shuffled; the time to write them; and their size in a shard."""
-    started = time.process_time()
+    started = sampling.cpu_time()
     batches = [batch for probe in probes for batch in probe.batches]
     share = min(runs.MAX_RUN_BYTES / max(sum(batch.nbytes for batch in batches), 1), 1)
     taken = [batch[: math.ceil(len(batch) * share)] for batch in batches]
@@ -114,7 +113,7 @@ def _write(plan: Plan, probes: list[Probe], kinds: Kinds) -> tuple[pa.RecordBatc
         for at in range(0, len(features), 2000)
     )
     size = sum(map(len, compress(frames, plan.rules.compression)))
-    return features, time.process_time() - started, size
+    return features, sampling.cpu_time() - started, size
 
 
 def _kept_classes(plan: Plan, kinds: Kinds, classes: Counter[str]) -> dict[str, int]:

@@ -172,7 +172,7 @@ def _features(plan: Plan, harvest: Harvest, measured: Statistics) -> dict[str, F
         known.setdefault(harvest.label.name, "category")
 
     in_order = {name: kinds[name] for name in plan.rules.recipe.paths or sorted(kinds)}
-    return measure.describe_all(in_order, known, measured)
+    return measure.describe_all(in_order, known, plan.rules.declared, measured)
 
 
 def _duplicate(plan: Plan, example: audit.Example, files: list[InputFile]) -> Duplicate:

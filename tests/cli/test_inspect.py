@@ -35,6 +35,7 @@ def dataset(tmp_path_factory):
 def test_a_dataset_as_json(dataset):
     found = inspect(dataset, "-n", 2)
     assert found.pop("records") == Dataset(dataset).rows()[:2]
+    assert found.pop("unused") == {}
     assert found == json.loads((dataset / "manifest.json").read_text())
 
 

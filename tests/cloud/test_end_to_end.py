@@ -7,7 +7,7 @@ import tensorflow as tf
 from apache_beam.portability.api import beam_runner_api_pb2
 from tensorflow.core.protobuf import saved_model_pb2
 
-from pipeline.dataset import manifest, storage
+from pipeline.dataset import manifest, storage, transformed
 from tests.cloud.samples import write_rows
 from tests.commands import shardmill
 
@@ -47,9 +47,9 @@ def fitted(folder):
     numbers = [
         tf.make_ndarray(value).round(9).tolist() for value in values if value.dtype == tf.float64
     ]
-    files = [transform / "layout.json", *transform.glob("transform_fn/assets/*")]
-    assert numbers and len(files) > 1
-    return numbers, {file.name: file.read_bytes() for file in files}
+    files, layout = [*transform.glob("transform_fn/assets/*")], transformed.load(str(transform))
+    assert numbers and files
+    return numbers, layout.inputs, layout.outputs, {file.name: file.read_bytes() for file in files}
 
 
 def steps_before(graph, name):

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.dataset.manifest import Label
+from pipeline.errors import BadRecord
 from pipeline.model.answers import Answers
 
 
@@ -23,3 +24,12 @@ def test_any_class_names_and_scores_survive(scores, task):
     )
     over_half = [name for name, score in scores.items() if score >= 0.5]
     assert answer["label"] == (over_half if task == "multi_label" else max(scores, key=scores.get))
+
+
+@pytest.mark.parametrize("task", ["single_label", "multi_label", "regression"])
+def test_a_score_that_is_not_a_number_fails_only_its_record(task):
+    answers = Answers(Label("y", task, ["a"]))
+    nan, good, infinite = answers(np.array([[np.nan], [0.5], [np.inf]], np.float32))
+    assert [good] == answers(np.array([[0.5]], np.float32))
+    assert isinstance(nan, BadRecord)
+    assert isinstance(infinite, BadRecord)

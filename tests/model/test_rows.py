@@ -151,6 +151,7 @@ def test_concurrent_requests_each_get_their_own_answers(server, penguins):
 def test_nan_as_python_writes_it_is_a_missing_value(server):
     row = {"Island": "Dream", "Flipper Length (mm)": 190}
     assert server.predict([row | {"Beak Depth (mm)": float("nan")}]) == server.predict([row])
+    assert server.predict([row | {"unused": "\ud83d"}]) == server.predict([row])
 
 
 @pytest.mark.parametrize(
@@ -165,10 +166,12 @@ def test_nan_as_python_writes_it_is_a_missing_value(server):
         (b'{"instances": {}}', 400, "Expected `array`"),
         (b'{"instances": []}', 400, "There are no instances"),
         (b'{"instances": [{}]}', 400, "none of the model's features"),
-        (b'{"instances": [{"Island": "\\ud800"}]}', 400, ""),
+        (b'{"instances": [{"Island": "\\ud800"}]}', 400, "Island is invalid UTF-8 or a lone"),
+        (b'{"instances": [{"Species": "Adelie"}]}', 400, "none of the model's features"),
         (b'{"instances": [{"Beak Depth (mm)": 1e39}]}', 400, "Beak Depth (mm)"),
         pytest.param({"instances": [{}] * 10_001}, 413, "at most 10,000", id="many"),
         pytest.param(b" " * (MAX_BODY_BYTES + 1), 413, "The body is over", id="large"),
+        pytest.param(b" " * (MAX_BODY_BYTES * 2), 413, "The body is over", id="far too large"),
     ],
 )
 def test_a_bad_request_gets_a_clear_refusal(server, penguins, body, status, message):

@@ -18,7 +18,9 @@ from tests.datasets import convert, write
 def day(number, count, classes="ab"):
     rng = random.Random(number)
     sizes = (rng.uniform(-1, 1) for _ in range(count))
-    return [{"id": f"{number}-{n}", "x": x, "y": classes[x > 0]} for n, x in enumerate(sizes)]
+    return [
+        {"id": f"{number}-{n}", "x": x, "y": classes[abs(x) > 0.5]} for n, x in enumerate(sizes)
+    ]
 
 
 def test_night_after_night(tmp_path):

@@ -1,14 +1,19 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from pipeline.dataset import manifest
+from pipeline.cli import summary
+from pipeline.dataset import manifest, transformed
+from pipeline.dataset.verify import verify
 from pipeline.errors import BadSettings, Failure
 from pipeline.stages import transform
+from pipeline.stages.run import Outcome
 from pipeline.stages.transform import feed
 from tests import trained
+from tests.commands import shardmill
 
 SIZES = [None if n % 4 == 0 else 1_700_000_000_000 + n for n in range(200)]
 LAYOUT = "layout.json"
@@ -22,6 +27,7 @@ def row(number, size, colour, note):
         "note": note,
         "vector": [number / 10, 0.5, -number / 10],
         "kind": "ab"[number % 2],
+        "url": f"a/{number}",
     }
 
 
@@ -32,7 +38,9 @@ def inputs(tmp_path_factory):
         row(n, size, ["red", "", "dark\nblue"][n % 3], f"The Cat sat, {'東京' if n else 'once'}!")
         for n, size in enumerate(SIZES)
     ]
+    train[1]["note"] = " "
     held_out = [row(1000 + n, 5, "held out", "secret words") for n in range(20)]
+    held_out[0]["vector"][1] = None
     return [
         f"train={trained.write_rows(folder / 'train.jsonl', train)}",
         f"eval={trained.write_rows(folder / 'eval.jsonl', held_out)}",
@@ -41,6 +49,7 @@ def inputs(tmp_path_factory):
 
 def build(inputs, output, **flags):
     features = ["id", "size", "colour:category", "note:text", "vector", "kind"]
+    features += ["item=id", "answer=kind", "url"]
     return trained.dataset(inputs, output, feature=features, label="kind", num_shards=3, **flags)
 
 
@@ -80,6 +89,59 @@ def test_neither_the_label_nor_an_identifier_is_an_input(automatic):
     assert sorted(layout["inputs"]) == ["colour", "note", "size", "vector"]
 
 
+def test_the_unused_features_are_named(automatic):
+    described = manifest.load(str(automatic))
+    said = summary.of_outcome(Outcome(root=str(automatic), manifest=described, is_new=True), 1)
+    assert "unused     id, item, answer (the id, the key or a copy of the label)" in said
+    assert "unused     url (taken for an identifier; declare :text" in said
+    shown = " ".join(shardmill("inspect", automatic).stdout.split())
+    assert "a model does not use id the id" in shown
+    assert "url taken for an identifier" in shown
+
+
+def test_a_record_alone_equals_the_same_record_in_a_batch(apply):
+    records = {
+        "size": [[SIZES[1]], [], [], [5]],
+        "vector": [[1.0, 0.5, -1.0], [], [1.0, -1.0], []],
+        "colour": [["red"], [], [""], ["new"]],
+        "note": [["the cat"], [], [""], [" "]],
+    }
+
+    def rows(outputs, at):
+        return {name: tensor[at].numpy().tolist() for name, tensor in outputs.items()}
+
+    together = apply(**records)
+    for at in range(4):
+        alone = apply(**{name: [values[at]] for name, values in records.items()})
+        # Vector and scalar logarithms differ in their last bit, which scaling timestamps magnifies.
+        assert rows(alone, 0) == {
+            name: pytest.approx(values, abs=1e-3, rel=0)
+            for name, values in rows(together, at).items()
+        }
+
+
+def test_a_vector_of_another_length_is_missing(apply):
+    numbers = apply(vector=[[1.0, -1.0], [1.0, 0.5, -1.0, 2.0], [1.0, 0.5, -1.0]])["numbers"]
+    assert (numbers[:, 2:].numpy() != 0).tolist() == [[False] * 3, [False] * 3, [True, False, True]]
+
+
+def test_each_damaged_file_of_the_transform_is_named(automatic, tmp_path):
+    data = shutil.copytree(automatic, tmp_path / "copy")
+    described = manifest.load(str(data))
+    files = [path for path in fitted(data).rglob("*") if path.is_file()]
+    assert len(transformed.load(str(fitted(data))).files) == len(files) - 1 > 3
+    for path in files:
+        whole = path.read_bytes()
+        path.write_bytes(whole[: len(whole) // 2])
+        [cut] = verify(str(data), described)
+        path.unlink()
+        [gone] = verify(str(data), described)
+        path.write_bytes(whole)
+        assert cut.startswith(f"{path} is damaged")
+        assert gone.startswith(f"{path} is missing")
+    assert verify(str(data), described) == []
+
+
 def test_numbers_are_scaled_by_the_train_values_that_are_present(apply):
     present = np.array([size for size in SIZES if size is not None], np.float64)
     outputs = apply(size=[[SIZES[1]], [], [5]], vector=[[], [0.0, 0.5, 0.0], []])
@@ -110,7 +172,8 @@ def test_text_becomes_words_pairs_and_stems(automatic, apply):
     assert [words[i] for i in first] == (
         ["0=the", "0=cat", "<s> 0=the", "0=the 0=cat", "<unknown>", "0=the~", "0=cat~"]
     )
-    assert {words[i] for i in secret + absent} == {"<unknown>"}
+    assert {words[i] for i in secret} == {"<unknown>"}
+    assert [words[i] for i in absent] == ["0=<empty>"]
     assert {"0=東 0=京", "0=sat 0=,", "0=once"} <= set(words)
 
 
@@ -132,7 +195,18 @@ def test_a_program_may_take_two_passes_and_cannot_pass_on_the_label(inputs, tmp_
         "    with LOCK:\n"
         "        first = inputs['vector'].to_tensor(shape=[None, 1])\n"
         "    centred = first - tft.mean(first)\n"
+        "    words = tf.strings.split(inputs['note']).merge_dims(1, 2).to_sparse()\n"
+        "    ids = tft.compute_and_apply_vocabulary(words, top_k=4, num_oov_buckets=1)\n"
+        "    places = tf.stack([ids.indices[:, 0], ids.values], 1)\n"
+        "    ones, shape = tf.ones_like(ids.values), [ids.dense_shape[0], 5]\n"
         "    return {\n"
+        "        'hashed': tft.hash_strings(inputs['colour'], 100),\n"
+        "        'dense': tf.RaggedTensor.from_sparse(ids).to_tensor(-1, shape=[None, 3]),\n"
+        "        'bucket': tft.apply_buckets(first, tf.constant([[1.0, 2.0]]))[:, 0],\n"
+        "        'terms': tft.tfidf(ids, 5)[0],\n"
+        "        'counts': tf.SparseTensor(places, ones, shape),\n"
+        "        'size': inputs['size'],\n"
+        "        'alias': inputs['answer'],\n"
         "        'unit': centred / tft.max(centred),\n"
         "        'colour': tft.compute_and_apply_vocabulary(inputs['colour'], top_k=1),\n"
         "        'kind': inputs['kind'],\n"
@@ -144,9 +218,13 @@ def test_a_program_may_take_two_passes_and_cannot_pass_on_the_label(inputs, tmp_
     assert json.loads((folder / LAYOUT).read_text())["outputs"] == {
         "colour": {"kind": "ids", "size": 1},
         "unit": {"kind": "numbers", "size": 1},
+        "size": {"kind": "numbers", "size": 1},
+        "counts": {"kind": "numbers", "size": 5},
+        **{name: {"kind": "codes", "size": 0} for name in ("hashed", "dense", "bucket", "terms")},
     }
     saved = tf.saved_model.load(str(folder / "transform_fn"))
-    given = {name: tf.ragged.constant([["x"], ["x"]]) for name in ("id", "colour", "note", "kind")}
+    texts = "id", "colour", "note", "kind", "item", "answer", "url"
+    given = {name: tf.ragged.constant([["x"], ["x"]]) for name in texts}
     given |= {
         "size": tf.ragged.constant([[1], [1]], tf.int64),
         "vector": tf.ragged.constant([[0.0], [19.9]]),

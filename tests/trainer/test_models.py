@@ -9,12 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.errors import BadRecord
+from pipeline.dataset import manifest
+from pipeline.errors import BadRecord, FileFault
 from pipeline.model.raw import Preparer
 from pipeline.model.saved import Model
 from tests import trained
 from tests.commands import shardmill
 from tests.trained import metrics, train
+from trainer.data import Source
+from trainer.rows import Rows
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RESNET = "hf://timm/resnet18.a1_in1k"
@@ -44,6 +47,7 @@ def test_several_labels_each_from_another_kind_of_feature(tmp_path):
 
     choices = [100, 200, 800, 900], range(5), ["now", "later", "soon"], [-1, 1]
     rows = [row(number, *map(chance.choice, choices)) for number in range(600)]
+    rows[7]["vector"][0] = float("nan")
     source = trained.write_rows(tmp_path / "rows.jsonl", rows)
     data, job = trained.dataset(source, tmp_path / "data", label="tags"), tmp_path / "job"
     train(data, job, "--epochs=8")
@@ -54,6 +58,13 @@ def test_several_labels_each_from_another_kind_of_feature(tmp_path):
     good, short = answers(job, [json.dumps(r).encode() for r in (new, new | {"vector": [0.5]})])
     assert sorted(good["label"]) == ["big", "order", "urgent"]
     assert short == "vector has 1 values, not 3"
+    [refusal] = answers(job, [b'{"id": 3, "tags": ["big"]}'])
+    assert refusal.startswith("it has none of the model's features")
+
+    [graph] = data.glob("versions/*/transform-*/transform_fn/saved_model.pb")
+    graph.write_bytes(b"cut")
+    with pytest.raises(FileFault, match=r"saved_model\.pb is damaged"):
+        Rows(Source(str(data), manifest.load(str(data))), (0, 1))
 
 
 def test_regression_answers_in_the_labels_own_unit_behind_a_users_transform(public_data, tmp_path):
@@ -61,7 +72,8 @@ def test_regression_answers_in_the_labels_own_unit_behind_a_users_transform(publ
     program = str(EXAMPLES / "penguin_transform.py")
     data = trained.dataset(source, tmp_path / "data", label="Body Mass (g)", transform=program)
     said = train(data, job).stderr
-    assert "on beak_shape, flipper, island," in said  # Not `mass`, which gives the label away.
+    # Not `mass`, which gives the label away.
+    assert "on beak_shape (as numbers), flipper (as numbers), island (as ids), on" in said
     assert 0.6 < metrics(job)["test"]["r2"] < 0.95
     light, heavy = answers(
         job, [b'{"Flipper Length (mm)": %d, "Island": "Biscoe"}' % n for n in (180, 225)]

@@ -83,6 +83,10 @@ def test_a_job_survives_kills_and_a_new_version_and_then_stays_finished(photos, 
 
     assert "has already finished" in train(data, job).stderr
     assert metrics(job) == result
+    shutil.rmtree(job / "model")
+    assert "after epoch 5" in train(data, job).stderr
+    assert (job / "model" / "saved_model.pb").exists()
+    assert metrics(job) == result
     assert "began with --batch_size 2" in train(data, job, "--batch-size=4", status=2).stderr
     other = trained.dataset(more, tmp_path / "other")
     assert "holds a job on another dataset" in train(other, job, status=1).stderr

@@ -9,10 +9,10 @@ import msgspec
 
 from pipeline.dataset import storage
 from pipeline.errors import BadRecord, BadSettings
-from pipeline.inputs import image_limits, records
+from pipeline.inputs import records
 from pipeline.inputs.files import InputFile, Listing
 from pipeline.inputs.records import Part, Receipt
-from pipeline.inputs.source import Source
+from pipeline.inputs.source import Source, read_image
 from pipeline.model.card import Card
 from pipeline.model.items import Item
 from pipeline.stages.units import JsonUnit, Unit
@@ -83,23 +83,13 @@ def of_part(number: int, part: Part, card: Card) -> Iterator[Batch]:
 def of_images(first: int, files: Sequence[InputFile], card: Card) -> Iterator[Batch]:
     items: list[Item] = []
     start = size = 0
-    for end, item in enumerate(storage.overlap(_fetch, files, near=files[0].path), 1):
+    for end, item in enumerate(storage.overlap(read_image, files, near=files[0].path), 1):
         items.append(item)
         size += files[end - 1].size
         if len(items) == card.batch_size or size > MAX_IMAGE_BATCH_BYTES or end == len(files):
             paths = [file.path for file in files[start:end]]
             yield Batch(Origin((first + start, 0, 0), paths), items)
             items, start, size = [], end, 0
-
-
-def _fetch(file: InputFile) -> Item:
-    try:
-        image_limits.check_bytes(file.size)
-    except BadRecord as fault:
-        return fault
-    return (
-        Source(file.path, file.size, file.stamp).read() if file.stamp else BadRecord("no such file")
-    )
 
 
 def write(batches: Iterable[Batch], file: BinaryIO) -> Tally:

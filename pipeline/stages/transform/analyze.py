@@ -15,10 +15,14 @@ import tensorflow_transform.beam as tft_beam
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.tfxio.tensor_adapter import TensorAdapter, TensorAdapterConfig
 
-from pipeline.dataset import job, manifest, transformed
-from pipeline.dataset.transformed import Layout, Output
-from pipeline.model.ragged import by_record
+from pipeline.dataset import manifest, transformed
+from pipeline.dataset.transformed import Output
+from pipeline.errors import Failure
+from pipeline.model.ragged import by_record, width
 from pipeline.stages.transform import PROGRAM_FILE, RESULT_FOLDER, automatic, program
+
+MAX_NUMBERS = 100_000
+"""In one record of a sparse output. A model takes them as a dense row."""
 
 
 def analyze(work: Path) -> None:
@@ -30,13 +34,13 @@ def analyze(work: Path) -> None:
         with program.errors_explained(source, list(config.tensor_representations)):
             function = functools.partial(program.preprocess, source)
             hidden = transformed.withheld(described)
-            names = program.usable_outputs(function, adapter.TypeSpecs(), hidden)
+            usable = program.usable_outputs(function, adapter.TypeSpecs(), hidden)
             _run(function, config, work)
-            outputs = _describe(result, adapter, names, hidden)
+            outputs = _describe(result, adapter, usable, hidden)
     else:
         _run(functools.partial(automatic.preprocess, described.features), config, work)
         outputs = _describe(result, adapter, None, set())
-    job.write(str(result / transformed.FILE_NAME), Layout(config.arrow_schema.names, outputs))
+    transformed.save(str(result), config.arrow_schema.names, outputs)
 
 
 def _run(function: program.Function, config: TensorAdapterConfig, work: Path) -> None:
@@ -57,7 +61,7 @@ def _as_ragged_tensors(schema: pa.Schema) -> TensorAdapterConfig:
 
 
 def _describe(
-    result: Path, adapter: TensorAdapter, names: list[str] | None, hidden: set[str]
+    result: Path, adapter: TensorAdapter, usable: dict[str, bool] | None, hidden: set[str]
 ) -> dict[str, Output]:
     """Tries the saved graph as prediction will call it, without the `hidden` features."""
     batch = _first_batch()
@@ -70,11 +74,12 @@ def _describe(
     tensors = saved.transform_fn(inputs)
     domains = tft.TFTransformOutput(str(result)).transformed_domains()
     return {
-        name: _output(name, tensors[name], domains, len(batch)) for name in sorted(names or tensors)
+        name: _output(name, tensors[name], holds_ids, domains, len(batch))
+        for name, holds_ids in sorted((usable or dict.fromkeys(tensors, False)).items())
     }
 
 
-def _output(name: str, tensor: object, domains: dict, num_records: int) -> Output:
+def _output(name: str, tensor: object, holds_ids: bool, domains: dict, num_records: int) -> Output:
     values = by_record(tensor)
     if values.nrows() != num_records:
         raise ValueError(
@@ -86,7 +91,15 @@ def _output(name: str, tensor: object, domains: dict, num_records: int) -> Outpu
     domain = domains.get(name) or domains.get(f"{name}$ragged_values")
     if isinstance(domain, schema_pb2.IntDomain) and domain.is_categorical:
         return Output("ids", domain.max + 1)
-    return Output("numbers", max(1, int(values.bounding_shape(axis=1))))
+    if holds_ids:
+        return Output("codes")
+    size = max(1, int(width(tensor)))
+    if size > MAX_NUMBERS and isinstance(tensor, tf.SparseTensor):
+        raise Failure(
+            f"The output {name!r} of --transform has {size:,} columns, and a model takes up to "
+            f"{MAX_NUMBERS:,}. Return the ids of the columns that are set, in place of the matrix."
+        )
+    return Output("numbers", size)
 
 
 @functools.cache

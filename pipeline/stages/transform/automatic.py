@@ -22,6 +22,8 @@ MIN_MISSING = 10
 MAX_DEVIATIONS = 10.0
 """One wild value must not swamp a record's other features."""
 
+_NO_WORDS = "<empty>"
+"""No word is spelled so, as its brackets would stand alone."""
 _STANDS_ALONE = r"[^\pL\pM\pN\s]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
 """Punctuation, symbols, and the letters of scripts that put no spaces between words."""
 
@@ -65,13 +67,18 @@ def preprocess(
     def of(role: str) -> list[tf.RaggedTensor]:
         return [inputs[name] for name in sorted(inputs) if _role(features[name]) == role]
 
+    # In a vector of another length, no value's place is known. So it counts as missing.
+    vectors = {
+        name: _only_rows(inputs[name], inputs[name].row_lengths() == features[name].length)
+        for name in sorted(inputs)
+        if _role(features[name]) == "vector"
+    }
     outputs = {}
     # In float64, as timestamps differ in digits that float32 lacks.
     columns = [_with_logarithms(_Stack(of("number"), tf.float64))] if of("number") else []
     columns += [
-        tf.cast(inputs[name], tf.float64).to_tensor(math.nan, shape=[None, features[name].length])
-        for name in sorted(inputs)
-        if _role(features[name]) == "vector"
+        tf.cast(vector, tf.float64).to_tensor(math.nan, shape=[None, features[name].length])
+        for name, vector in vectors.items()
     ]
     if columns:
         # NaN marks a missing value: the statistics skip it, and it then stands at the mean.
@@ -79,7 +86,7 @@ def preprocess(
         scaled = tf.where(tf.math.is_nan(scaled), tf.zeros_like(scaled), scaled)
         scaled = tf.clip_by_value(scaled, -MAX_DEVIATIONS, MAX_DEVIATIONS)
         outputs[NUMBERS] = tf.cast(scaled, tf.float32)
-        lengths = _Stack(of("number") + of("vector"), tf.float64).lengths
+        lengths = _Stack([*of("number"), *vectors.values()], tf.float64).lengths
         missing = tf.cast(tf.transpose(lengths) == 0, tf.float32)
         is_common = tft.sum(missing, reduce_instance_dims=False) >= MIN_MISSING
         outputs["missing"] = missing * tf.cast(is_common, tf.float32)
@@ -96,6 +103,13 @@ def _role(feature: Feature) -> str:
     if feature.type == "int" and feature.is_list and feature.length is None:
         return "category"  # A list of codes.
     return "vector" if (feature.length or 1) > 1 else "number"
+
+
+def _only_rows(rows: tf.RaggedTensor, kept: tf.Tensor) -> tf.RaggedTensor:
+    """Empties the others."""
+    values = tf.boolean_mask(rows.values, tf.gather(kept, rows.value_rowids()))
+    lengths = rows.row_lengths() * tf.cast(kept, tf.int64)
+    return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
 
 
 def _as(values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
@@ -127,4 +141,12 @@ def _text(stack: _Stack) -> tf.RaggedTensor:
     words = tf.strings.split(text)[:, :MAX_WORDS]
     stems = tf.strings.substr(words.values, 0, STEM_LETTERS, unit="UTF8_CHAR") + "~"
     phrases = tf.strings.ngrams(stack.tagged(words), [1, 2], pad_values=("<s>", "</s>"))
-    return stack.ids([phrases, stack.tagged(words.with_values(stems))], "text", MAX_TOKENS)
+    # That pads an empty text only if another in its batch has words, and neighbours must not count.
+    is_empty = words.row_lengths() == 0
+    marks = tf.RaggedTensor.from_tensor(tf.fill([words.nrows(), 1], _NO_WORDS))
+    parts = [
+        _only_rows(phrases, ~is_empty),
+        stack.tagged(words.with_values(stems)),
+        stack.tagged(_only_rows(marks, is_empty)),
+    ]
+    return stack.ids(parts, "text", MAX_TOKENS)

@@ -44,7 +44,8 @@ def schema(manifest: Manifest, *, automatic: bool) -> pa.Schema:
     if not fields:
         raise Failure(
             f"No feature is left for a model to learn from: each of {list(manifest.features)} is "
-            "the label, the key or an identifier. Add one with --feature, or pass --transform none."
+            "the label, the key or an identifier. Add one with --feature, declare one that only "
+            "looks like an identifier, as in --feature NAME:text, or pass --transform none."
         )
     return pa.schema(fields)
 

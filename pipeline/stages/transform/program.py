@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow_transform import impl_helper
+from tensorflow_transform import impl_helper, schema_inference
 
 from pipeline.errors import Failure, suggest
 
 Function = Callable[[dict[str, Any]], dict[str, Any]]
+
+_MAKES_IDS = ("StringToHashBucket", "LookupTableFind", "Bucketize")
+_IGNORES_VALUES = ("Shape", "Size", "OnesLike", "ZerosLike")
 
 
 @functools.cache
@@ -39,24 +42,45 @@ def _storable(name: str, tensor: Any) -> Any:
     return tf.cast(tensor, tf.float32 if tensor.dtype.is_floating else tf.int64)
 
 
-def usable_outputs(function: Function, specs: dict[str, Any], hidden: set[str]) -> list[str]:
-    """Those that are not computed from a `hidden` feature, such as the label."""
+def usable_outputs(function: Function, specs: dict[str, Any], hidden: set[str]) -> dict[str, bool]:
+    """Those not computed from a `hidden` feature, such as the label, and whether each holds ids."""
     graph, inputs, outputs = impl_helper.trace_preprocessing_function(function, specs, False)
     tainted = {tensor.name for name in hidden for tensor in _parts(inputs[name])}
     for operation in graph.get_operations():  # Each comes after those that feed it.
         if any(tensor.name in tainted for tensor in operation.inputs):
             tainted.update(tensor.name for tensor in operation.outputs)
-    names = [
-        name
+    ids = _ids(graph)
+    names = {
+        name: _values(output).name in ids
         for name, output in outputs.items()
         if tainted.isdisjoint(tensor.name for tensor in _parts(output))
-    ]
+    }
     if not names:
         raise Failure(
             "The preprocessing_fn of --transform returns nothing that a model may learn from. "
             f"Return at least one tensor that is not computed from {sorted(hidden)}."
         )
     return names
+
+
+def _ids(graph: tf.Graph) -> set[str]:
+    """The whole numbers that come from a vocabulary, a hash or buckets.
+
+    tensorflow-transform marks only some of them, and forgets the mark at the next operation.
+    """
+    marked = graph.get_collection(schema_inference._TF_METADATA_TENSOR_COLLECTION)
+    ids = {tensor.name for tensor in marked}
+    for operation in graph.get_operations():
+        takes_ids = any(tensor.name in ids for tensor in operation.inputs)
+        if operation.type.startswith(_MAKES_IDS) or (
+            takes_ids and operation.type not in _IGNORES_VALUES
+        ):
+            ids.update(tensor.name for tensor in operation.outputs if tensor.dtype.is_integer)
+    return ids
+
+
+def _values(tensor: Any) -> tf.Tensor:
+    return tensor if isinstance(tensor, tf.Tensor) else _values(tensor.values)
 
 
 def _parts(tensor: Any) -> list[tf.Tensor]:
