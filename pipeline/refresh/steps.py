@@ -18,6 +18,7 @@ from pipeline.cloud.training.program import Program
 from pipeline.dataset import job, manifest, storage
 from pipeline.dataset.manifest import Counts, Manifest
 from pipeline.errors import DataCheckFailed, Failure, HeldBack
+from pipeline.model import card
 from pipeline.refresh import compare, lease
 from pipeline.refresh.compare import Comparison
 from pipeline.refresh.config import RefreshConfig
@@ -119,7 +120,7 @@ class Refresh:
 
     def _train(self, dataset: Manifest, name: str) -> None:
         self._step, job_dir = "train", self._path("jobs", name)
-        if storage.stat(storage.join(job_dir, job.METRICS_FILE)):
+        if self._is_trained(name):
             self.summary.steps["train"] = "unchanged"
             return
         program = Program(self._root, job_dir, self._config.train, dataset.version)
@@ -140,7 +141,7 @@ class Refresh:
         if current and current.job == name:
             self.summary.status = self.summary.steps["promote"] = "unchanged"
             return
-        if not storage.stat(self._path("jobs", name, job.METRICS_FILE)):
+        if not self._is_trained(name):
             raise Failure(f"No model has been trained on {dataset.version}. Run the train step.")
         if current and not self._force:
             self._compare(dataset, model, current, record)
@@ -181,6 +182,10 @@ class Refresh:
             record.endpoint = deploy(self._path("jobs", name, job.MODEL), settings)
             record.deployed_as, outcome = wanted, "deployed"
         self.summary.steps["deploy"], self.summary.endpoint = outcome, record.endpoint
+
+    def _is_trained(self, name: str) -> bool:
+        results = job.METRICS_FILE, storage.join(job.MODEL, card.FILE_NAME)
+        return all(storage.stat(self._path("jobs", name, file)) for file in results)
 
     def _path(self, *parts: str) -> str:
         return storage.join(self._config.work_dir, *parts)
