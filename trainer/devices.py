@@ -4,7 +4,9 @@ import ctypes
 import json
 import logging
 import os
+from collections.abc import Sequence
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -46,6 +48,17 @@ class Devices:
         if machines == 1:
             return values
         return self._sum(tf.constant(values)).numpy() / (self.replicas // machines)
+
+    def average(self, variables: Sequence[keras.Variable]) -> None:
+        """Gives each variable its mean over all machines, each of which must call this."""
+        _, machines = self.role.part
+        if machines == 1 or not variables:
+            return
+        arrays = [variable.numpy() for variable in variables]
+        means = self.total(np.concatenate(arrays, axis=None, dtype=np.float64)) / machines
+        ends = np.cumsum([array.size for array in arrays])
+        for variable, mean in zip(variables, np.split(means, ends[:-1]), strict=True):
+            variable.assign(mean.reshape(variable.shape))
 
     def _sum_over_replicas(self, values: tf.Tensor) -> tf.Tensor:
         return self.strategy.reduce("SUM", self.strategy.run(tf.identity, (values,)), axis=None)

@@ -154,6 +154,8 @@ def _evaluation(
         return problem.objective.scores(network(inputs, training=False))
 
     def evaluate() -> job.Figures:
+        # Batch normalization keeps its statistics apart on each machine, but one model is scored.
+        devices.average(network.non_trainable_weights)
         tally = Tally(label.task, label.classes)
         for inputs, targets in itertools.islice(batches, count):
             tally.add(targets.numpy(), score(inputs).numpy())

@@ -143,7 +143,7 @@ def assert_learned_and_counted_once(data, job):
     result = metrics(job)
     best = history(job)[result["best_epoch"] - 1]["eval"]
     assert best["num_examples"] == manifest.load(str(data)).splits["eval"].num_records
-    assert best["loss"] == pytest.approx(result["eval"]["loss"], abs=1e-4)
+    assert best["loss"] == pytest.approx(result["eval"]["loss"], rel=1e-3, abs=1e-6)
     assert result["eval"]["accuracy"] == 1
 
 
