@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 import tensorflow as tf
 
-from pipeline.dataset import manifest, storage, tfrecord
+from pipeline.dataset import manifest, storage, tfrecord, versions
 from pipeline.dataset.manifest import IMAGE, Feature, Label, Manifest
-from pipeline.errors import Failure, FileFault, suggest
+from pipeline.errors import Failure, suggest
 from trainer import pictures
 
 WHOLE = (0, 1)
@@ -87,16 +87,7 @@ class Source:
         if not self.count(split):
             hint = suggest(split, set(self.manifest.splits) - {split})
             raise Failure(f"The {split} split of {self.root} has no records.{hint}")
-        paths = self.manifest.shard_paths(self.root, split)
-        entries = storage.overlap(storage.stat, paths, near=self.root)
-        shards = self.manifest.splits[split].shards
-        for path, entry, shard in zip(paths, entries, shards, strict=True):
-            if entry is None or entry.size != shard.num_bytes:
-                fault = f"has {entry.size} bytes, not {shard.num_bytes}" if entry else "is missing"
-                raise FileFault(
-                    f"The shard {path} {fault}. Copy the dataset again, or preprocess it with "
-                    "--rebuild."
-                )
+        versions.check_shards(self.root, self.manifest, split)
 
     @contextmanager
     def damage_named(self) -> Iterator[None]:

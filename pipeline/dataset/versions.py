@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pipeline.dataset import manifest, storage
 from pipeline.dataset.manifest import Manifest, version_folder
 from pipeline.dataset.storage.local import PARTIAL_SUFFIX
-from pipeline.errors import Conflict, Failure
+from pipeline.errors import Conflict, Failure, FileFault
 
 SCRATCH = ".shardmill-scratch"
 
@@ -55,8 +55,7 @@ def current(root: str) -> tuple[Manifest | None, str | None]:
 
 def make_current(root: str, version: Manifest, stamp: str | None) -> None:
     """Raises `Conflict` if the manifest has been replaced since `stamp` was noted."""
-    if damaged := next(missing_shards(root, version), None):
-        raise Failure(f"{damaged} is missing or has the wrong size, so its version is not whole.")
+    check_shards(root, version)
     replaced, now = current(root)
     if replaced != version:  # Otherwise this is a retry.
         if now != stamp:
@@ -77,13 +76,25 @@ def lost_race(root: str) -> Conflict:
     )
 
 
-def missing_shards(root: str, version: Manifest) -> Iterator[str]:
-    shards = [shard for split in version.splits.values() for shard in split.shards]
+def missing_shards(root: str, version: Manifest, *splits: str) -> Iterator[str]:
+    """A phrase for each shard that is not there at its size, in these splits or else in all."""
+    shards = [shard for name in splits or version.splits for shard in version.splits[name].shards]
     folders = {storage.join(root, posixpath.dirname(shard.path)) for shard in shards}
     sizes = {entry.path: entry.size for folder in folders for entry in storage.walk(folder)}
     for shard in shards:
-        if sizes.get(path := storage.join(root, shard.path)) != shard.num_bytes:
-            yield path
+        path = storage.join(root, shard.path)
+        if path not in sizes:
+            yield f"{path} is missing"
+        elif sizes[path] != shard.num_bytes:
+            yield f"{path} has {sizes[path]} bytes, not {shard.num_bytes}"
+
+
+def check_shards(root: str, version: Manifest, *splits: str) -> None:
+    if fault := next(missing_shards(root, version, *splits), None):
+        raise FileFault(
+            f"The shard {fault}, so its version is not whole. Copy the dataset again, or "
+            "preprocess it with --rebuild."
+        )
 
 
 def published(root: str) -> list[str]:

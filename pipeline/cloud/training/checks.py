@@ -10,7 +10,7 @@ from pipeline.cloud.container import contents
 from pipeline.cloud.location import require_remote
 from pipeline.cloud.training import processes
 from pipeline.cloud.training.program import BUILT_IN_MODULE, Program
-from pipeline.dataset import storage
+from pipeline.dataset import storage, versions
 from pipeline.dataset.manifest import Manifest
 from pipeline.errors import BadSettings, Failure
 
@@ -54,7 +54,7 @@ def paths(program: Program) -> None:
                 require_remote(value, "The trainer's argument")
 
 
-def versions(runtime: str | None, python: str | None) -> None:
+def runtime_versions(runtime: str | None, python: str | None) -> None:
     """Refuses a user's trainer that is written for what the image lacks."""
     tensorflow = contents.pinned("tensorflow")
     if runtime and not re.fullmatch(r"2\.\d+(\.\d+)?", runtime):
@@ -91,18 +91,7 @@ def length(args: Sequence[str]) -> None:
 def dataset(program: Program, manifest: Manifest) -> None:
     """Every shard is there, at the size that it was written with."""
     root = storage.absolute(str(program.data))
-    sizes = {
-        storage.join(root, shard.path): shard.num_bytes
-        for split in manifest.splits.values()
-        for shard in split.shards
-    }
-    for path, found in zip(sizes, storage.overlap(storage.stat, sizes, near=root), strict=True):
-        if found is None or found.size != sizes[path]:
-            state = f"has {found.size} bytes, not {sizes[path]}" if found else "is missing"
-            raise Failure(
-                f"The dataset is not whole: {path} {state}. Finish copying it, or preprocess "
-                "again with --rebuild."
-            )
+    versions.check_shards(root, manifest)
     if manifest.transform and not storage.is_folder(storage.join(root, manifest.transform)):
         raise Failure(f"The dataset is not whole: {root}/{manifest.transform} is missing.")
     if program.is_built_in and not manifest.label:

@@ -99,7 +99,7 @@ def _stand_in_for_versions(
     runtime = settings.runtime_version or given.runtime_version
     python = settings.python_version or given.python_version
     if not program.is_built_in:
-        checks.versions(runtime, python)
+        checks.runtime_versions(runtime, python)
     if python:
         notes.append(f"Python version {python} becomes the image's Python.")
     if runtime:
