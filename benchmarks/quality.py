@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.harness import SHARDMILL
-from pipeline.dataset import job
+from pipeline.dataset import job, json_file
 
 BARS = {"penguins": 0.95, "clinc150": 0.91, "flowers": 0.85, "fashion-mnist": 0.91}
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
@@ -65,7 +65,7 @@ def main(names: tuple[str, ...], data: Path) -> None:
         start, cpu_start = time.monotonic(), sum(os.times()[2:4])
         with tempfile.TemporaryDirectory() as work:
             folder = train(name, data, Path(work))
-            metrics = job.read(str(folder / job.METRICS_FILE), job.Metrics)
+            metrics = json_file.read(str(folder / job.METRICS_FILE), job.Metrics)
         click.echo(
             f"{name}: eval {metrics.eval.accuracy:.4f}, test {metrics.test.accuracy:.4f} on "
             f"{metrics.test.num_examples:,} (bar {BARS[name]}); {time.monotonic() - start:.0f} s, "

@@ -1,11 +1,10 @@
 """What the trainer's commands share."""
 
 import logging
-import sys
 
 import click
 
-from pipeline.errors import Failure
+from pipeline.exit_status import exit_on_failure
 
 SETTINGS = {
     "help_option_names": ["-h", "--help"],
@@ -20,8 +19,5 @@ def run(command: click.Command) -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
-    try:
+    with exit_on_failure():
         command()
-    except (Failure, OSError) as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(error.exit_status if isinstance(error, Failure) else 1)

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from pipeline.dataset import job, storage
+from pipeline.dataset import job, json_file, storage
 from pipeline.model import card
 from trainer.problem import Problem
 
@@ -39,4 +39,4 @@ def export(problem: Problem, weights: list[np.ndarray], folder: str) -> None:
     )
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, folder, signature, options)
-    job.write(storage.join(folder, card.FILE_NAME), described)
+    json_file.write(storage.join(folder, job.CARD_FILE), described)

@@ -5,7 +5,7 @@ import math
 
 import msgspec
 
-from pipeline.dataset import job, manifest, storage
+from pipeline.dataset import job, json_file, manifest, storage
 from pipeline.dataset.manifest import Manifest
 from pipeline.errors import BadSettings, Conflict, Failure
 from trainer.settings import Settings
@@ -19,7 +19,7 @@ FEW_PHOTOS = 10_000
 
 def make(settings: Settings) -> job.Plan:
     """Writes nothing, so a run that fails at its start binds the folder to nothing."""
-    earlier = job.read(settings.path(job.PLAN_FILE), job.Plan)
+    earlier = json_file.read(settings.path(job.PLAN_FILE), job.Plan)
     dataset = manifest.load(settings.data, settings.data_version)
     if earlier is None:
         if storage.is_folder(settings.path(job.MODEL)):
@@ -54,10 +54,10 @@ def commit(settings: Settings, plan: job.Plan) -> None:
     path = settings.path(job.PLAN_FILE)
     found = storage.stat(path)
     try:
-        if found is None or job.read(path, job.Plan) != plan:
-            storage.swap(path, job.encode(plan), found.stamp if found else None)
+        if found is None or json_file.read(path, job.Plan) != plan:
+            storage.swap(path, json_file.encode(plan), found.stamp if found else None)
     except Conflict:
-        if job.read(path, job.Plan) != plan:
+        if json_file.read(path, job.Plan) != plan:
             raise Failure(
                 f"Another run has just begun a different job in {settings.job_dir}. "
                 "Give each job a --job-dir of its own."

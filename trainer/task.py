@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from pipeline.dataset import job, storage
-from pipeline.model import card
+from pipeline.dataset import job, json_file, storage
 from pipeline.model.quiet import load_tensorflow
 from trainer import command, plan, roles
 from trainer.settings import Settings
@@ -48,12 +47,12 @@ def main(check: bool, data: str, job_dir: str, **flags: Any) -> None:
     if not role.is_chief:
         log.setLevel(logging.WARNING)  # The chief reports the same figures.
     chosen = plan.make(settings)
-    metrics = job.read(settings.path(job.METRICS_FILE), job.Metrics)
-    is_finished = metrics and metrics.epochs >= chosen.epochs
-    if is_finished and _has_model(settings):
+    metrics = json_file.read(settings.path(job.METRICS_FILE), job.Metrics)
+    has_trained = metrics and metrics.epochs >= chosen.epochs
+    if has_trained and job.is_finished(settings.job_dir):
         log.info("The job in %s has already finished.", job_dir)
     else:
-        if is_finished:
+        if has_trained:
             log.info("The model of the job in %s is gone, so it is made again.", job_dir)
         load_tensorflow()
         from trainer.train import train
@@ -66,11 +65,6 @@ def main(check: bool, data: str, job_dir: str, **flags: Any) -> None:
                 value = getattr(figures, main_metric)
                 click.echo(f"{split}: {main_metric} {value:.4f} on {figures.num_examples:,}")
         click.echo(f"model: {storage.join(job_dir, job.MODEL)}")
-
-
-def _has_model(settings: Settings) -> bool:
-    names = card.FILE_NAME, "saved_model.pb", "variables/variables.index"
-    return all(storage.stat(storage.join(settings.path(job.MODEL), name)) for name in names)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import tempfile
 import keras
 import tensorflow as tf
 
-from pipeline.dataset import job, manifest, storage
+from pipeline.dataset import job, json_file, manifest, storage
 from pipeline.errors import Failure
 from pipeline.model.saved import Model
 from trainer import images, loop, plan
@@ -77,9 +77,9 @@ def _publish(
         storage.delete(settings.path(job.METRICS_FILE))
         storage.delete_tree(settings.path(job.MODEL))
         storage.copy_tree(folder, settings.path(job.MODEL))
-    job.write(settings.path(job.REVIEW_FILE), job.Review(state.history, mistakes))
+    json_file.write(settings.path(job.REVIEW_FILE), job.Review(state.history, mistakes))
     metrics = job.Metrics(
         chosen.data_version, source.label.task, chosen.epochs, state.best.number, on_eval, on_test
     )
-    job.write(settings.path(job.METRICS_FILE), metrics)
+    json_file.write(settings.path(job.METRICS_FILE), metrics)
     return metrics

@@ -10,7 +10,7 @@ import sys
 import click
 
 from pipeline import __version__
-from pipeline.errors import Failure
+from pipeline.exit_status import exit_on_failure
 
 COMMANDS = (
     "preprocess",
@@ -62,8 +62,5 @@ def main() -> None:
     # Beam's import makes a million objects that last. Scanning them took a third of the start-up.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    try:
+    with exit_on_failure():
         shardmill(prog_name="shardmill")
-    except (Failure, OSError) as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(error.exit_status if isinstance(error, Failure) else 1)

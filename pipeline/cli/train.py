@@ -85,10 +85,10 @@ def _pop_program(options: dict[str, Any]) -> "Program":
 
 
 def _write_report(job_dir: str | None) -> None:
-    """If the built-in trainer has left its figures there."""
+    """If the built-in trainer has finished there."""
     from pipeline.dataset import job, storage
 
-    if job_dir and storage.stat(storage.join(storage.absolute(job_dir), job.REVIEW_FILE)):
+    if job_dir and job.is_finished(storage.absolute(job_dir)):
         from pipeline.report import job_page
 
         click.echo(f"report: {job_page.write(storage.absolute(job_dir))}")

@@ -9,7 +9,7 @@ from pipeline.cloud import endpoint, hardware, services
 from pipeline.cloud.deploy_settings import DeploySettings
 from pipeline.cloud.location import Location, require_remote
 from pipeline.cloud.services import REPEATABLE
-from pipeline.dataset import storage
+from pipeline.dataset import job, storage
 from pipeline.errors import BadSettings, Failure
 
 SERVE = ("python", "-P", "-m", "pipeline.cli", "serve")
@@ -36,8 +36,11 @@ def _machine(settings: DeploySettings) -> hardware.Machine:
 
 
 def _in_a_bucket(folder: str, staging_bucket: str | None) -> str:
-    if not storage.stat(storage.join(folder, "saved_model.pb")):
-        raise BadSettings(f"{folder} is not an exported model. Give a finished job's JOB/model.")
+    if not job.is_model(folder):
+        raise BadSettings(
+            f"{folder} is not a whole model from the built-in trainer, which is all that the "
+            f"server can load: a SavedModel with {job.CARD_FILE}. Give a finished job's JOB/model."
+        )
     if storage.is_remote(folder):
         return folder
     if not staging_bucket:

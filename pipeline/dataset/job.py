@@ -1,28 +1,29 @@
 """What a training job's folder holds. The trainer writes it; reports and refreshes read it."""
 
-from typing import TypeVar
-
 import msgspec
 
 from pipeline.dataset import storage
 from pipeline.dataset.manifest import Task
-from pipeline.errors import Failure
-
-T = TypeVar("T")
 
 MODEL = "model"
+CARD_FILE = "shardmill.json"
+"""In the model's folder."""
 CHECKPOINTS = "checkpoints"
 LOGS = "logs"
 PLAN_FILE = "job.json"
 REVIEW_FILE = "review.json"
 METRICS_FILE = "metrics.json"
-"""Written last: a job that has it is finished."""
+"""Written last, so it describes the model beside it."""
 
-MAIN_METRIC: dict[Task, str] = {
-    "single_label": "accuracy",
-    "multi_label": "micro_f1",
-    "regression": "rmse",
+METRICS: dict[Task, tuple[str, ...]] = {
+    "single_label": ("accuracy", "macro_f1"),
+    "multi_label": ("micro_f1", "macro_f1", "precision_at_1", "accuracy"),
+    "regression": ("rmse", "mae", "r2"),
 }
+"""The `Figures` that judge a model, besides its loss. The main one is first."""
+MAIN_METRIC = {task: names[0] for task, names in METRICS.items()}
+ALL_METRICS = sorted({name for names in METRICS.values() for name in names})
+LOWER_IS_BETTER = ("loss", "rmse", "mae")
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -111,19 +112,12 @@ class Review(msgspec.Struct):
     """From the eval split, the worst first."""
 
 
-def encode(value: msgspec.Struct) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+def is_model(folder: str) -> bool:
+    names = CARD_FILE, "saved_model.pb", "variables/variables.index"
+    return all(storage.stat(storage.join(folder, name)) for name in names)
 
 
-def write(path: str, value: msgspec.Struct) -> None:
-    storage.write(path, encode(value))
-
-
-def read(path: str, kind: type[T]) -> T | None:
-    """None if there is no such file."""
-    try:
-        return msgspec.json.decode(storage.read(path), type=kind)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except msgspec.DecodeError as error:
-        raise Failure(f"{path} is damaged, or another tool's ({error}).") from None
+def is_finished(folder: str) -> bool:
+    """Whether all the results of the built-in trainer are there."""
+    figures = (storage.stat(storage.join(folder, name)) for name in (METRICS_FILE, REVIEW_FILE))
+    return all(figures) and is_model(storage.join(folder, MODEL))

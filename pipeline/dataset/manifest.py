@@ -144,9 +144,6 @@ class Manifest(msgspec.Struct, kw_only=True):
     transform: str | None = None
     """The folder of the fitted tensorflow-transform graph."""
 
-    def encode(self) -> bytes:
-        return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
-
     def shard_paths(self, root: str, split: str) -> list[str]:
         shards = self.splits[split].shards if split in self.splits else []
         return [storage.join(root, shard.path) for shard in shards]

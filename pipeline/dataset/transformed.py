@@ -6,7 +6,7 @@ from typing import Literal
 import jmespath
 import msgspec
 
-from pipeline.dataset import job, storage
+from pipeline.dataset import json_file, storage
 from pipeline.dataset.manifest import Manifest
 from pipeline.errors import FileFault
 
@@ -35,12 +35,12 @@ class Layout(msgspec.Struct):
 def save(folder: str, inputs: list[str], outputs: dict[str, Output]) -> None:
     """Describes the transform that is in `folder`."""
     files = {e.path.removeprefix(f"{folder}/"): _digest(e.path) for e in storage.walk(folder)}
-    job.write(storage.join(folder, FILE_NAME), Layout(inputs, outputs, files))
+    json_file.write(storage.join(folder, FILE_NAME), Layout(inputs, outputs, files))
 
 
 def load(folder: str) -> Layout:
     """Raises unless the transform is whole. TensorFlow would load a vocabulary that is not."""
-    layout = job.read(storage.join(folder, FILE_NAME), Layout)
+    layout = json_file.read(storage.join(folder, FILE_NAME), Layout)
     if layout is None:
         raise _fault(folder, FILE_NAME, "missing")
     for name, digest in layout.files.items():
@@ -63,7 +63,7 @@ def unused(root: str, manifest: Manifest) -> dict[str, str]:
     """The features, besides the label, that are kept from a model, each with the reason."""
     if not manifest.transform:
         return {}
-    layout = job.read(storage.join(root, manifest.transform, FILE_NAME), Layout)
+    layout = json_file.read(storage.join(root, manifest.transform, FILE_NAME), Layout)
     hidden, reasons = withheld(manifest), {}
     for name in manifest.features:
         if manifest.label and name == manifest.label.name:

@@ -11,7 +11,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from pipeline.dataset import manifest, storage
+from pipeline.dataset import json_file, manifest, storage
 from pipeline.dataset.manifest import Manifest, version_folder
 from pipeline.dataset.storage.local import PARTIAL_SUFFIX
 from pipeline.errors import Conflict, Failure, FileFault
@@ -63,7 +63,7 @@ def make_current(root: str, version: Manifest, stamp: str | None) -> None:
         if replaced:
             _archive(root, replaced)
         try:
-            storage.swap(storage.join(root, manifest.FILE_NAME), version.encode(), stamp)
+            storage.swap(storage.join(root, manifest.FILE_NAME), json_file.encode(version), stamp)
         except Conflict:
             raise lost_race(root) from None
     _archive(root, version)
@@ -191,4 +191,4 @@ def _copy_path(root: str, version: str) -> str:
 
 def _archive(root: str, version: Manifest) -> None:
     if not storage.stat(path := _copy_path(root, version.version)):
-        storage.write(path, version.encode())
+        json_file.write(path, version)

@@ -2,11 +2,9 @@
 
 import msgspec
 
-from pipeline.dataset import job, storage
+from pipeline.dataset import job, json_file, storage
 from pipeline.dataset.manifest import Feature, Label, Recipe, Splitting
 from pipeline.errors import Failure
-
-FILE_NAME = "shardmill.json"
 
 
 class Card(msgspec.Struct):
@@ -33,12 +31,12 @@ class Card(msgspec.Struct):
 
 
 def load(folder: str) -> Card:
-    card = job.read(storage.join(folder, FILE_NAME), Card)
+    card = json_file.read(storage.join(folder, job.CARD_FILE), Card)
     if card is None:
         inner = storage.join(folder, job.MODEL)
-        is_job = storage.stat(storage.join(inner, FILE_NAME))
+        is_job = storage.stat(storage.join(inner, job.CARD_FILE))
         raise Failure(
-            f"{folder} is not a shardmill model: it has no {FILE_NAME}. "
+            f"{folder} is not a shardmill model: it has no {job.CARD_FILE}. "
             + (f"Did you mean {inner}?" if is_job else "Give JOB/model of a finished training job.")
         )
     return card

@@ -13,13 +13,6 @@ from pipeline.model.card import Card
 from pipeline.refresh.config import Promote
 from pipeline.stages import audit, index
 
-_LOWER_IS_BETTER = ("rmse", "mae")
-_METRICS = {
-    "single_label": ("accuracy", "macro_f1"),
-    "multi_label": ("micro_f1", "macro_f1", "precision_at_1", "accuracy"),
-    "regression": ("rmse", "mae", "r2"),
-}
-
 
 class Comparison(msgspec.Struct, omit_defaults=True):
     against: str
@@ -35,10 +28,8 @@ class Comparison(msgspec.Struct, omit_defaults=True):
     def is_no_worse(self) -> bool:
         if self.new is None or self.current is None:
             return False
-        gain = (
-            self.current - self.new if self.metric in _LOWER_IS_BETTER else self.new - self.current
-        )
-        return gain >= -self.tolerance - 1e-12
+        sign = -1 if self.metric in job.LOWER_IS_BETTER else 1
+        return sign * (self.new - self.current) >= -self.tolerance - 1e-12
 
 
 def metric_for(dataset: Manifest, promote: Promote) -> str:
@@ -49,10 +40,9 @@ def metric_for(dataset: Manifest, promote: Promote) -> str:
         raise BadSettings("A refresh compares models on the test split, and the dataset has none.")
     task = dataset.label.task
     metric = promote.metric or job.MAIN_METRIC[task]
-    if metric not in _METRICS[task]:
-        raise BadSettings(
-            f"promote.metric {metric} does not suit this label. Use {' or '.join(_METRICS[task])}."
-        )
+    if metric not in job.METRICS[task]:
+        suited = " or ".join(job.METRICS[task])
+        raise BadSettings(f"promote.metric {metric} does not suit this label. Use {suited}.")
     return metric
 
 

@@ -1,18 +1,16 @@
 """The one config file of a refresh: the keys of `preprocess`, and a section for each later step."""
 
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from pipeline import config
 from pipeline.cloud.deploy_settings import DeploySettings
 from pipeline.cloud.training.vertex_settings import VertexSettings
-from pipeline.dataset import storage
+from pipeline.dataset import job, storage
 from pipeline.errors import BadSettings, suggest
 from pipeline.stages import settings
 from pipeline.stages.settings import Settings
-
-Metric = Literal["accuracy", "macro_f1", "micro_f1", "precision_at_1", "rmse", "mae", "r2"]
 
 
 class _Section(BaseModel):
@@ -27,8 +25,15 @@ class Check(_Section):
 
 
 class Promote(_Section):
-    metric: Metric | None = None
+    metric: str | None = None
     tolerance: float = Field(default=0, ge=0)
+
+    @field_validator("metric")
+    @classmethod
+    def _is_measured(cls, name: str) -> str:
+        if name not in job.ALL_METRICS:
+            raise ValueError(f"{name!r} is not measured; use {', '.join(job.ALL_METRICS)}")
+        return name
 
 
 class _Sections(_Section):

@@ -15,10 +15,9 @@ import msgspec
 
 from pipeline.cloud.training import checks, local
 from pipeline.cloud.training.program import Program
-from pipeline.dataset import job, manifest, storage
+from pipeline.dataset import job, json_file, manifest, storage
 from pipeline.dataset.manifest import Counts, Manifest
 from pipeline.errors import DataCheckFailed, Failure, HeldBack
-from pipeline.model import card
 from pipeline.refresh import compare, lease
 from pipeline.refresh.compare import Comparison
 from pipeline.refresh.config import RefreshConfig
@@ -107,7 +106,7 @@ class Refresh:
         name = f"{dataset.version}-{fingerprint(self._config.train)[:6]}"
         self.summary.job_dir = self._path("jobs", name)
         record_path = self._path("runs", f"{name}.json")
-        record = job.read(record_path, Record) or Record()
+        record = json_file.read(record_path, Record) or Record()
         try:
             if "train" in steps:
                 self._train(dataset, name)
@@ -116,11 +115,11 @@ class Refresh:
                 self._deploy(name, record)
         finally:
             record.steps |= {self._step: "failed"} | self.summary.steps
-            job.write(record_path, record)
+            json_file.write(record_path, record)
 
     def _train(self, dataset: Manifest, name: str) -> None:
         self._step, job_dir = "train", self._path("jobs", name)
-        if self._is_trained(name):
+        if job.is_finished(job_dir):
             self.summary.steps["train"] = "unchanged"
             return
         program = Program(self._root, job_dir, self._config.train, dataset.version)
@@ -135,19 +134,19 @@ class Refresh:
 
     def _promote(self, dataset: Manifest, name: str, record: Record) -> None:
         self._step, pointer = "promote", self._path(CURRENT_FILE)
-        entry, current = storage.stat(pointer), job.read(pointer, Promoted)
+        entry, current = storage.stat(pointer), json_file.read(pointer, Promoted)
         model = self._path("jobs", name, job.MODEL)
         self.summary.model = self._path("jobs", current.job, job.MODEL) if current else None
         if current and current.job == name:
             self.summary.status = self.summary.steps["promote"] = "unchanged"
             return
-        if not self._is_trained(name):
+        if not job.is_finished(self._path("jobs", name)):
             raise Failure(f"No model has been trained on {dataset.version}. Run the train step.")
         if current and not self._force:
             self._compare(dataset, model, current, record)
 
         promoted = Promoted(name, model, dataset.version, datetime.now(UTC).isoformat())
-        storage.swap(pointer, job.encode(promoted), entry.stamp if entry else None)
+        storage.swap(pointer, json_file.encode(promoted), entry.stamp if entry else None)
         self.summary.model = model
         self.summary.status = self.summary.steps["promote"] = "promoted"
 
@@ -182,10 +181,6 @@ class Refresh:
             record.endpoint = deploy(self._path("jobs", name, job.MODEL), settings)
             record.deployed_as, outcome = wanted, "deployed"
         self.summary.steps["deploy"], self.summary.endpoint = outcome, record.endpoint
-
-    def _is_trained(self, name: str) -> bool:
-        results = job.METRICS_FILE, storage.join(job.MODEL, card.FILE_NAME)
-        return all(storage.stat(self._path("jobs", name, file)) for file in results)
 
     def _path(self, *parts: str) -> str:
         return storage.join(self._config.work_dir, *parts)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pipeline.dataset import job, storage
+from pipeline.dataset import job, json_file, storage
 from pipeline.errors import Failure
 from pipeline.report import pages, samples
 
@@ -33,8 +33,8 @@ class Chart(NamedTuple):
 
 def write(job_dir: str) -> str:
     """Writes the page into the job's folder, and returns its path."""
-    metrics = job.read(storage.join(job_dir, job.METRICS_FILE), job.Metrics)
-    review = job.read(storage.join(job_dir, job.REVIEW_FILE), job.Review)
+    metrics = json_file.read(storage.join(job_dir, job.METRICS_FILE), job.Metrics)
+    review = json_file.read(storage.join(job_dir, job.REVIEW_FILE), job.Review)
     if metrics is None or review is None:
         raise Failure(f"{job_dir} does not hold a finished job of the built-in trainer.")
     path = storage.join(job_dir, FILE_NAME)

@@ -4,7 +4,7 @@ import bz2
 import json
 import random
 
-from pipeline.dataset import manifest, storage
+from pipeline.dataset import json_file, manifest, storage
 
 ECHO = """
 import json, os, sys
@@ -43,8 +43,8 @@ def write_dataset(root, compression="gzip", version="v1"):
         transform=f"versions/{version}/transform",
     )
     storage.write(f"{root}/{described.transform}/transform_fn/saved_model.pb", b"")
-    storage.write(f"{root}/versions/{version}/manifest.json", described.encode())
-    storage.write(f"{root}/manifest.json", described.encode())
+    json_file.write(f"{root}/versions/{version}/manifest.json", described)
+    json_file.write(f"{root}/manifest.json", described)
     return root
 
 
@@ -59,3 +59,17 @@ def write_rows(path, count):
     path.parent.mkdir(parents=True)
     path.write_bytes(bz2.compress("".join(json.dumps(row) + "\n" for row in rows).encode()))
     return rows
+
+
+def write_model(folder):
+    """It has a model's files, and cannot be loaded."""
+    storage.write(f"{folder}/saved_model.pb", folder.encode())
+    storage.write(f"{folder}/variables/variables.index", b"")
+    storage.write(f"{folder}/shardmill.json", b"{}")
+    return folder
+
+
+def write_finished_job(folder):
+    for name in "metrics.json", "review.json":
+        storage.write(f"{folder}/{name}", b"{}")
+    write_model(f"{folder}/model")

@@ -10,6 +10,7 @@ from pipeline.cloud.deploy import deploy
 from pipeline.cloud.deploy_settings import DeploySettings
 from pipeline.dataset import storage
 from pipeline.errors import BadSettings, Failure
+from tests.cloud.samples import write_model
 from tests.fakes.loopback import Refusal
 
 WHERE = {"project": "my-project", "region": "europe-west4"}
@@ -17,12 +18,6 @@ WHERE = {"project": "my-project", "region": "europe-west4"}
 
 def settings(**given):
     return DeploySettings(**{"endpoint": "flowers", **WHERE, **given})
-
-
-def write_model(folder):
-    storage.write(f"{folder}/saved_model.pb", folder.encode())
-    storage.write(f"{folder}/shardmill.json", b"{}")
-    return folder
 
 
 @pytest.fixture
@@ -159,6 +154,13 @@ def test_bad_settings_change_nothing(google, models, given, message):
 def test_a_job_folder_is_not_a_model(google, models):
     with pytest.raises(Failure, match="JOB/model"):
         deploy(models[0].removesuffix("/model"), settings())
+    assert google.requests == []
+
+
+def test_a_saved_model_that_the_server_cannot_load_is_refused(google, models):
+    storage.delete(f"{models[0]}/shardmill.json")
+    with pytest.raises(BadSettings, match=r"with shardmill\.json"):
+        deploy(models[0], settings())
     assert google.requests == []
 
 

@@ -153,7 +153,7 @@ def test_records_that_change_split_void_the_comparison(tmp_path):
     [
         ("promot: {metric: accuracy}", "Did you mean 'promote'"),
         ("check: {max_record_dorp: 0.1}", "check.max_record_dorp is not a setting. Did you mean"),
-        ("promote: {metric: auc}", "promote.metric cannot be 'auc'"),
+        ("promote: {metric: auc}", "promote.metric: 'auc' is not measured; use accuracy, "),
         ("train: {job-dir: x}", "set by the refresh itself"),
     ],
 )

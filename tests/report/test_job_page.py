@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import simplejpeg
 
-from pipeline.dataset import job
+from pipeline.dataset import job, json_file
 from pipeline.errors import Failure
 from pipeline.report import job_page
 from tests.browser import look_at, needs_browser, section
@@ -31,8 +31,8 @@ def finished_job(folder, classes, counts, losses=(1.0, 0.5, 0.75)):
     ]
     mistake = job.Mistake(classes[:1], classes[1:2], 4.25, {"image/filename": [MARKUP]}, PICTURE)
     metrics = job.Metrics("v1", "single_label", 3, 2, figures, job.Figures())
-    job.write(f"{folder}/metrics.json", metrics)
-    job.write(f"{folder}/review.json", job.Review(history, [mistake]))
+    json_file.write(f"{folder}/metrics.json", metrics)
+    json_file.write(f"{folder}/review.json", job.Review(history, [mistake]))
     assert job_page.write(str(folder)) == f"{folder}/report.html"
     return (folder / "report.html").read_text()
 

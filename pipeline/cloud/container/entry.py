@@ -16,7 +16,7 @@ from typing import Any
 from pipeline.cloud.container import severity
 from pipeline.cloud.training import processes
 from pipeline.cloud.training.install import install
-from pipeline.dataset import job, storage
+from pipeline.dataset import job, json_file, storage
 from pipeline.errors import Failure
 
 
@@ -46,7 +46,7 @@ def _trial_id() -> str:
 
 def _report(job_dir: str, tag: str, figure: str) -> None:
     """In the file that Vertex AI watches, as cloudml-hypertune writes it."""
-    metrics = job.read(storage.join(job_dir, job.METRICS_FILE), job.Metrics)
+    metrics = json_file.read(storage.join(job_dir, job.METRICS_FILE), job.Metrics)
     if metrics is None or (value := getattr(metrics.eval, figure)) is None:
         raise Failure(f"The trial has no {figure} to report. The dataset needs an eval split.")
     line = {"timestamp": time.time(), "trial": _trial_id(), tag: str(value)}

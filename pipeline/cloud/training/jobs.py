@@ -108,7 +108,7 @@ class Jobs:
         earlier = self._named(name)
         for job in earlier[:1]:
             is_same = job.fields.get("labels", {}).get(REQUEST_LABEL) == mark
-            is_done = job.state == "SUCCEEDED" and (not job.output or storage.is_folder(job.output))
+            is_done = job.state == "SUCCEEDED" and request.has_results_in(job.output)
             if is_same and (is_done or not job.has_ended):
                 print(
                     f"Job {name} was already submitted, and is {job.state}: {self.link(job)}\n"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pipeline
-from pipeline.dataset import job, manifest, storage
+from pipeline.dataset import job, json_file, manifest, storage
 from pipeline.dataset.manifest import Manifest
 from pipeline.errors import BadSettings, Failure, suggest
 
@@ -85,7 +85,7 @@ class Program:
         found = manifest.load(root, self.data_version)
         if self.data_version or not (self.is_built_in and self.job_dir):
             return found
-        plan = job.read(storage.join(storage.absolute(self.job_dir), job.PLAN_FILE), job.Plan)
+        plan = json_file.read(storage.join(storage.absolute(self.job_dir), job.PLAN_FILE), job.Plan)
         if not plan or plan.dataset_id != found.dataset_id or plan.data_version == found.version:
             return found
         print(

@@ -8,6 +8,8 @@ from pipeline.cloud.training import tuning
 from pipeline.cloud.training.legacy_config import JobFile, Replica
 from pipeline.cloud.training.pools import ROLES, Pool
 from pipeline.cloud.training.vertex_settings import VertexSettings
+from pipeline.dataset import job as job_folder
+from pipeline.dataset import storage
 
 Kind = Literal["customJob", "hyperparameterTuningJob"]
 
@@ -19,6 +21,13 @@ class Request:
     job: dict[str, Any]
     packages: dict[str, bytes]
     """What must be in the bucket before the job starts, by path."""
+    is_built_in: bool
+
+    def has_results_in(self, folder: str) -> bool:
+        """Of a search, or of a user's trainer, all we can ask is that something is left."""
+        if self.is_built_in and self.kind == "customJob":
+            return job_folder.is_finished(folder)
+        return not folder or storage.is_folder(folder)
 
     def as_json(self) -> dict[str, Any]:
         return {"parent": self.location.parent, self.kind: self.job}

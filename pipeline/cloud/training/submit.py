@@ -79,7 +79,7 @@ def prepare(
     for note in notes:
         print(note, file=sys.stderr)
     kind, job = request.build(name, settings, file, chosen, containers, program.job_dir)
-    return request.Request(location, kind, job, packages)
+    return request.Request(location, kind, job, packages, program.is_built_in)
 
 
 def _with_defaults(program: Program, given: TrainingInput) -> Program:

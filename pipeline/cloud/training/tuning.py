@@ -4,15 +4,9 @@ import re
 from typing import Any
 
 from pipeline.cloud.training.legacy_config import Hyperparameters, Parameter
+from pipeline.dataset import job
 from pipeline.dataset.manifest import Task
 from pipeline.errors import BadSettings
-
-METRICS: dict[Task, tuple[str, ...]] = {
-    "single_label": ("loss", "accuracy", "macro_f1"),
-    "multi_label": ("loss", "accuracy", "macro_f1", "micro_f1", "precision_at_1"),
-    "regression": ("loss", "rmse", "mae", "r2"),
-}
-"""What the built-in trainer measures on the eval split."""
 
 
 def built_in_metric(tuning: Hyperparameters, task: Task | None) -> str:
@@ -21,13 +15,13 @@ def built_in_metric(tuning: Hyperparameters, task: Task | None) -> str:
     if "hyperparameter_metric_tag" not in tuning.model_fields_set:
         tag = "loss" if tuning.goal == "MINIMIZE" else "r2" if task == "regression" else "accuracy"
     name = re.sub("^(val|validation|eval|epoch)[_/]", "", tag)
-    known = METRICS[task] if task else sorted(set().union(*METRICS.values()))
+    known = [*(job.METRICS[task] if task else job.ALL_METRICS), "loss"]
     if name not in known:
         raise BadSettings(
             f"hyperparameterMetricTag {tag!r} is not something that the built-in trainer measures "
             f"here. Use one of {', '.join(known)}."
         )
-    goal = "MINIMIZE" if name in ("loss", "rmse", "mae") else "MAXIMIZE"
+    goal = "MINIMIZE" if name in job.LOWER_IS_BETTER else "MAXIMIZE"
     if tuning.goal != goal:
         raise BadSettings(f"To {tuning.goal} {tag} is to seek the worst model. Set goal: {goal}.")
     return name

@@ -9,7 +9,7 @@ import apache_beam as beam
 import msgspec
 from apache_beam.ml.inference.base import ModelHandler, RunInference
 
-from pipeline.dataset import job, storage
+from pipeline.dataset import json_file, storage
 from pipeline.errors import BadRecord
 from pipeline.inputs.files import Listing
 from pipeline.model.card import Card
@@ -117,4 +117,4 @@ def _join(names: list[str], scratch: str, output: str) -> None:
     paths = (storage.join(scratch, name) for name in sorted(names))
     with storage.create(output) as file:
         tally = batches.write(storage.overlap(_kept, paths, near=scratch), file)
-    job.write(storage.join(scratch, TALLY_FILE), tally)
+    json_file.write(storage.join(scratch, TALLY_FILE), tally)

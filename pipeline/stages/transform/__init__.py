@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from pipeline.dataset import storage
+from pipeline.dataset import json_file, storage
 from pipeline.dataset.manifest import FILE_NAME, Manifest
 from pipeline.errors import BadSettings, Failure
 from pipeline.stages.transform import feed
@@ -55,7 +55,7 @@ def fit(root: str, manifest: Manifest, program: str | None, folder: str) -> None
     batches = feed.sample if program is None else feed.everything
     with tempfile.TemporaryDirectory(prefix="shardmill-transform-") as name:
         work = Path(name)
-        (work / FILE_NAME).write_bytes(manifest.encode())
+        (work / FILE_NAME).write_bytes(json_file.encode(manifest))
         if program is not None:
             (work / PROGRAM_FILE).write_text(program, encoding="utf-8")
         with (

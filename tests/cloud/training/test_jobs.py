@@ -15,7 +15,7 @@ from pipeline.cloud.training.program import Program
 from pipeline.cloud.training.vertex_settings import VertexSettings
 from pipeline.dataset import job, storage
 from pipeline.errors import Failure
-from tests.cloud.samples import ECHO, write_dataset, write_package
+from tests.cloud.samples import ECHO, write_dataset, write_finished_job, write_package
 from tests.commands import shardmill
 from tests.fakes.loopback import Refusal
 
@@ -173,14 +173,15 @@ def test_a_job_that_has_begun_keeps_its_version_through_a_refresh(google, queued
     assert "stays on version v1" in capsys.readouterr().err
 
 
-def test_a_job_that_succeeded_runs_again_only_if_its_folder_is_gone(google, queued, bucket):
+@pytest.mark.parametrize("gone", ["job", "job/model"])
+def test_a_job_that_succeeded_runs_again_only_if_its_results_are_gone(google, queued, bucket, gone):
     queued.packages[f"{bucket}/job/packages/mine.whl"] = b"code"
     jobs = Jobs(queued.location)
     first = jobs.create(queued).resource
     google.jobs.all[first]["state"] = "JOB_STATE_SUCCEEDED"
-    storage.write(f"{bucket}/job/metrics.json", b"{}")
+    write_finished_job(f"{bucket}/job")
     assert jobs.create(queued).resource == first
-    storage.delete_tree(f"{bucket}/job")
+    storage.delete_tree(f"{bucket}/{gone}")
     assert jobs.create(queued).resource != first
     assert storage.read(f"{bucket}/job/packages/mine.whl") == b"code"
 
