@@ -17,12 +17,12 @@ def command(project: str | None, region: str | None, staging_bucket: str, dry_ru
 
     They are tagged with this version, where `train submit`, `deploy` and `schedule` look for them.
     """
-    from pipeline.cloud import images
+    from pipeline.cloud import cloud_build
     from pipeline.cloud.location import Location
 
     location = Location.choose(project, region)
     if dry_run:
-        source = images.source_path(staging_bucket, images.context())
-        click.echo(json.dumps(images.request(location, source), indent=2))
+        source = cloud_build.source_path(staging_bucket, cloud_build.context())
+        click.echo(json.dumps(cloud_build.request(location, source), indent=2))
     else:
-        click.echo("\n".join(images.build(location, staging_bucket)))
+        click.echo("\n".join(cloud_build.build(location, staging_bucket)))

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from pipeline import __version__
-from pipeline.cloud import images
+from pipeline.cloud import cloud_build
 from pipeline.cloud.container import contents
 from pipeline.cloud.location import Location
 from pipeline.errors import Failure
@@ -66,7 +66,7 @@ def test_an_installed_wheel_builds_the_images(google, emulator, bucket, tmp_path
 def test_a_missing_repository_gets_the_command_that_makes_it(google, bucket):
     google.builds.failing_step = 0
     with pytest.raises(Failure, match="gcloud artifacts repositories create shardmill"):
-        images.build(Location("my-project", "us-central1"), bucket)
+        cloud_build.build(Location("my-project", "us-central1"), bucket)
 
 
 def test_pip_installs_the_wheel_that_workers_get(tmp_path):
@@ -110,7 +110,7 @@ def follow(target, context, image, variables):
 @pytest.mark.slow
 def test_the_dockerfiles_steps_work_in_a_clean_environment(tmp_path):
     """Installs every pin from the package index: about 7 GB with CUDA."""
-    (tmp_path / "context.tgz").write_bytes(images.context())
+    (tmp_path / "context.tgz").write_bytes(cloud_build.context())
     shutil.unpack_archive(tmp_path / "context.tgz", tmp_path / "context", filter="data")
     venv.create(tmp_path / "environment", with_pip=True)
     # The base image has no compiler, so a pin with no wheel must not need one.
