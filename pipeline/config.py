@@ -56,9 +56,7 @@ def as_flags(values: Mapping[str, Any]) -> list[str]:
     for key, value in values.items():
         if isinstance(value, dict):
             value = [f"{name}={item}" for name, item in value.items()]
-        for item in value if isinstance(value, list) else [value]:
-            if str(item).lower() != "false":
-                flags.append(f"--{key}" if str(item).lower() == "true" else f"--{key}={item}")
+        flags += [f"--{key}={item}" for item in (value if isinstance(value, list) else [value])]
     return flags
 
 

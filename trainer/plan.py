@@ -91,8 +91,6 @@ def _choose(settings: Settings, dataset: Manifest) -> job.Plan:
     )
     if is_json and backbone != "none":
         raise BadSettings(f"--backbone and --fine_tune are for images; {settings.data} is JSON.")
-    if settings.fine_tune and backbone == "none":
-        raise BadSettings("--fine_tune needs a backbone, so leave out --backbone none.")
 
     # The largest batch, the learning rate, and the steps, fewest epochs and most epochs to aim at.
     if is_json:

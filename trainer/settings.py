@@ -3,6 +3,7 @@
 import dataclasses
 
 from pipeline.dataset import storage
+from pipeline.errors import BadSettings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +22,10 @@ class Settings:
     require_gpu: bool = False
     checkpoint_steps: int = 1000
     checkpoint_seconds: float = 300
+
+    def __post_init__(self) -> None:
+        if self.fine_tune and self.backbone == "none":
+            raise BadSettings("--fine_tune needs a backbone, so leave out --backbone none.")
 
     def path(self, *names: str) -> str:
         return storage.join(self.job_dir, *names)

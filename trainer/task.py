@@ -14,6 +14,8 @@ log = logging.getLogger("trainer")
 
 COUNT = click.IntRange(min=1)
 POSITIVE = click.FloatRange(min=0, max=1e9, min_open=True)
+SWITCH: dict[str, Any] = {"type": bool, "is_flag": False, "flag_value": True, "metavar": "[BOOL]"}
+"""It may have a value, as it does when it comes from a config or a search."""
 
 
 @click.command(context_settings=command.SETTINGS)
@@ -29,17 +31,25 @@ POSITIVE = click.FloatRange(min=0, max=1e9, min_open=True)
     help=f"A KerasHub image backbone, or none for a small network from scratch.  [default: "
     f"{plan.DEFAULT_BACKBONE} below {plan.FEW_PHOTOS:,} images, else none]",
 )
-@click.option("--fine_tune", is_flag=True, default=None, help="Train the backbone too.")
-@click.option("--require_gpu", is_flag=True, help="Stop at once if no GPU is usable.")
+@click.option("--fine_tune", **SWITCH, default=None, help="Train the backbone too.")
+@click.option("--require_gpu", **SWITCH, default=False, help="Stop at once if no GPU is usable.")
 @click.option("--seed", type=click.IntRange(0, 2**31 - 1), help="[default: 0]")
 @click.option("--checkpoint_steps", type=COUNT, default=Settings.checkpoint_steps)
 @click.option("--checkpoint_seconds", type=POSITIVE, default=Settings.checkpoint_seconds)
-@click.option("--check", is_flag=True, help="Only check the flags.")
-def main(check: bool, data: str, job_dir: str, **flags: Any) -> None:
+@click.option(
+    "--check",
+    type=click.Choice(["job", "flags"]),
+    is_flag=False,
+    flag_value="job",
+    help="Only check that the job could start. With `flags`, read nothing.",
+)
+def main(check: str | None, data: str, job_dir: str, **flags: Any) -> None:
     """Trains a model that suits the dataset, and exports its best epoch."""
+    settings = Settings(storage.absolute(data), storage.absolute(job_dir), **flags)
+    if check == "job":
+        plan.make(settings)
     if check:
         return
-    settings = Settings(storage.absolute(data), storage.absolute(job_dir), **flags)
     role = roles.from_environment()
     if role is None:
         log.info("The trainer all-reduces and evaluates by itself, so this task has no work.")

@@ -87,8 +87,15 @@ def _check_writable(folder: str, flag: str) -> None:
 def _ship_code(options: PipelineOptions, scratch: str) -> None:
     setup = options.view_as(SetupOptions)
     setup.save_main_session = False
-    if options.view_as(WorkerOptions).sdk_container_image:
+    workers = options.view_as(WorkerOptions)
+    if workers.sdk_container_image:
         return
+    if workers.use_public_ips is False:  # Whether their network has a way out is unknown here.
+        print(
+            "Workers with private IPs can install their packages only through Cloud NAT. Without "
+            "it, cancel the job and give --sdk_container_image, from `shardmill build-images`.",
+            file=sys.stderr,
+        )
     requirements = Path(scratch, "requirements.txt")
     users_own = Path(setup.requirements_file).read_text() if setup.requirements_file else ""
     requirements.write_text(contents.REQUIREMENTS.read_text() + users_own)

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from pipeline import config
 from pipeline.errors import BadSettings, suggest
 
 LOCAL_RUNNERS = ("direct", "fnapi")
@@ -18,7 +19,7 @@ def runner_name(flags: Mapping[str, Any]) -> str:
     return str(flags.get("runner") or "direct").lower().removesuffix("runner")
 
 
-def check_names(names: Iterable[str], ours: Collection[str] = ()) -> None:
+def _check_names(names: Iterable[str], ours: Collection[str]) -> None:
     """`ours` are the names that someone may have meant instead."""
     for name in names:
         known = _parser()._option_string_actions
@@ -27,12 +28,36 @@ def check_names(names: Iterable[str], ours: Collection[str] = ()) -> None:
             raise BadSettings(f"--{name} is neither our setting nor Beam's.{near}")
 
 
+def from_config(values: Mapping[str, Any], ours: Collection[str]) -> list[str]:
+    _check_names(values, ours)
+    return [flag for given in config.as_flags(values) for flag in _as_beam_spells(given)]
+
+
+def _as_beam_spells(flag: str) -> list[str]:
+    """Beam's switches take no value: one is turned off by its opposite, or by being left out."""
+    name, _, value = flag.partition("=")
+    actions = _parser()._option_string_actions
+    switch = actions[name]
+    if switch.nargs != 0:
+        return [flag]
+    if value.lower() == "true":
+        return [name]
+    if value.lower() != "false":
+        raise BadSettings(f"{name[2:]} cannot be {value!r}. Write true or false.")
+    for other, action in actions.items():
+        if action.dest == switch.dest and action.const != switch.const:
+            return [other]
+    if switch.default == switch.const:
+        raise BadSettings(f"{name[2:]} cannot be false: Beam cannot turn it off. Leave it out.")
+    return []
+
+
 def check(beam_args: Sequence[str], ours: Collection[str] = ()) -> dict[str, Any]:
     """The values of the flags that were given. With none, Beam is not even imported."""
     if not (args := [with_underscores(arg) for arg in beam_args]):
         return {}
     given = [arg[2:].partition("=")[0] for arg in args if arg.startswith("--")]
-    check_names(given, ours)
+    _check_names(given, ours)
     try:
         parsed, stray = _parser().parse_known_args(args)
     except argparse.ArgumentError as error:

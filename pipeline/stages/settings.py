@@ -165,7 +165,7 @@ def parse(values: Mapping[str, Any], prefix: str = "--") -> tuple[Settings, list
     """Our settings, and all other keys as flags for Beam."""
     ours = {key: value for key, value in values.items() if key in Settings.model_fields}
     others = {key: value for key, value in values.items() if key not in ours}
-    beam_flags.check_names(others, Settings.model_fields)
+    beam_args = beam_flags.from_config(others, Settings.model_fields)
     if str(ours.get("dry_run")).lower() == "true":
         ours.setdefault("output", ".shardmill-dry-run")  # Nothing is written there.
-    return config.validate(Settings, ours, prefix), config.as_flags(others)
+    return config.validate(Settings, ours, prefix), beam_args

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from pipeline.cloud import dataflow
 from pipeline.cloud.location import Location, name_for
 from pipeline.errors import BadSettings, Conflict, Failure, FileFault
+from pipeline.stages import beam_flags
 from tests.fakes.loopback import Refusal
 
 
@@ -63,6 +64,14 @@ def test_a_container_image_needs_nothing_shipped(google, flags):
     assert not {"requirements.txt", "extra_packages.txt"} & google.dataflow.staged(job).keys()
     [container] = job["environment"]["workerPools"][0]["sdkHarnessContainerImages"]
     assert container["containerImage"] == "example.test/worker:1"
+
+
+def test_a_config_can_keep_workers_off_the_internet(google, flags, capsys):
+    google.dataflow.outcome = "DONE"
+    run(beam.Impulse(), [*flags, *beam_flags.from_config({"use_public_ips": "false"}, ())])
+    [job] = google.dataflow.all.values()
+    assert job["environment"]["workerPools"][0]["ipConfiguration"] == "WORKER_IP_PRIVATE"
+    assert "only through Cloud NAT" in capsys.readouterr().err
 
 
 def test_a_second_job_for_the_same_output_is_refused(google, flags):

@@ -1,0 +1,31 @@
+import pytest
+
+from pipeline.errors import BadSettings
+from pipeline.stages import beam_flags
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "flags"),
+    [
+        ("use_public_ips", "false", ["--no_use_public_ips"]),
+        ("use_public_ips", "True", ["--use_public_ips"]),
+        ("no_use_public_ips", "false", ["--use_public_ips"]),
+        ("profile_cpu", "false", []),
+        ("job_name", "false", ["--job_name=false"]),
+        ("experiments", ["a", "true"], ["--experiments=a", "--experiments=true"]),
+    ],
+)
+def test_true_and_false_in_a_config_reach_beam(key, value, flags):
+    assert beam_flags.from_config({key: value}, ()) == flags
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("enable_streaming_engine", "false", "cannot turn it off"),
+        ("use_public_ips", "never", "Write true or false"),
+    ],
+)
+def test_a_switch_that_beam_cannot_be_given_is_refused(key, value, message):
+    with pytest.raises(BadSettings, match=message):
+        beam_flags.from_config({key: value}, ())
