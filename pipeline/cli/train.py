@@ -161,6 +161,7 @@ def submit(name: str, stream_logs: bool, dry_run: bool, **options: Any) -> None:
             f"{unmarked[0]} is not a flag of submit. Put your trainer's after --."
         )
     request = prepare(name, program, settings, dry_run=dry_run)
+    request.print_notes()
     if dry_run:
         click.echo(json.dumps(request.as_json(), indent=2))
         return

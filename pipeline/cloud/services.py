@@ -27,6 +27,9 @@ T = TypeVar("T")
 REPEATABLE: dict[str, Any] = {"retry": RETRY, "timeout": TIMEOUT_SECONDS}
 """For a call that is safe to send twice."""
 
+POLLS_IN_A_MINUTE = 19
+"""Or a little over one, as `polls` spaces them."""
+
 _ROLES = {
     "aiplatform": "roles/aiplatform.user",
     "cloudbuild": "roles/cloudbuild.builds.editor",
@@ -161,9 +164,13 @@ def create_once(create: Callable[[], T], find: Callable[[], T | None]) -> T:
             return create()
         except _UNANSWERED as error:
             unanswered = error
-        # Unless it was turned away, the request may still be at work: look for about a minute.
         was_refused = isinstance(unanswered, _TURNED_AWAY)
-        for _ in islice(polls(), 8 if was_refused else 19):
+        for _ in islice(polls(), 8 if was_refused else POLLS_IN_A_MINUTE):
             if found := find():
                 return found
+        if not was_refused:
+            raise Failure(
+                f"A request went unanswered ({unanswered}). It may yet take effect, so it was not "
+                "sent again. Run the same command in a few minutes; it finds what was made."
+            )
     raise unanswered

@@ -34,8 +34,8 @@ def check(config: RefreshConfig, location: Location, *, dry_run: bool) -> None:
         placed = vertex.model_copy(update=asdict(location) | vertex.model_dump(exclude_none=True))
         submit.prepare("refresh", program, placed, dry_run=True)
     else:
-        checks.paths(program)
-        checks.built_in_flags(program.arguments(None))
+        checks.paths(program, [])
+        checks.built_in(program.arguments(None), flags_only=True)
     if not dry_run:  # For Dataflow, this tries the bucket.
         Runner([f"--project={location.project}", f"--region={location.region}", *config.beam_args])
 

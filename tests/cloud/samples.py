@@ -4,6 +4,8 @@ import bz2
 import json
 import random
 
+import msgspec
+
 from pipeline.dataset import json_file, manifest, storage
 
 ECHO = """
@@ -21,7 +23,7 @@ def write_package(folder, source=ECHO):
     return package
 
 
-def write_dataset(root, compression="gzip", version="v1"):
+def write_dataset(root, compression="gzip", version="v1", **changes):
     """Its shards have the right size, and no records."""
     splits = {}
     for split, count in {"train": 2, "eval": 1}.items():
@@ -43,6 +45,7 @@ def write_dataset(root, compression="gzip", version="v1"):
         transform=f"versions/{version}/transform",
     )
     storage.write(f"{root}/{described.transform}/transform_fn/saved_model.pb", b"")
+    described = msgspec.structs.replace(described, **changes)
     json_file.write(f"{root}/versions/{version}/manifest.json", described)
     json_file.write(f"{root}/manifest.json", described)
     return root

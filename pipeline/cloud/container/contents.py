@@ -6,6 +6,8 @@ import re
 import zipfile
 from pathlib import Path
 
+from packaging.markers import Marker
+
 from pipeline import __version__
 
 FOLDER = Path(__file__).resolve().parent
@@ -19,7 +21,9 @@ PLATFORM = {"sys_platform": "linux", "platform_system": "Linux", "platform_machi
 
 
 def pinned(name: str) -> str:
-    return re.findall(rf"(?m)^{name}==(\S+)", REQUIREMENTS.read_text())[0]
+    """In the images, which have this Python."""
+    pins = re.findall(rf"(?m)^{name}==(\S+)(?: ; (.*))?", REQUIREMENTS.read_text())
+    return next(pin for pin, marker in pins if not marker or Marker(marker).evaluate(PLATFORM))
 
 
 def source_files() -> dict[str, bytes]:

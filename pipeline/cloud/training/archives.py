@@ -11,11 +11,11 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from pipeline.cloud.container import contents
-from pipeline.cloud.training.install import TENSORFLOW
+from pipeline.cloud.training.install import PINNED, is_part_of_tensorflow
 from pipeline.cloud.training.program import Program
 from pipeline.errors import BadSettings
 
@@ -92,18 +92,31 @@ def _requirements(files: dict[str, bytes]) -> Iterator[Requirement]:
             lines = email.message_from_bytes(data).get_all("Requires-Dist", [])
         elif name.endswith("requires.txt"):  # Old sdists list them here alone, extras last.
             lines = re.split(r"(?m)^\[", data.decode())[0].strip().splitlines()
-        for requirement in map(Requirement, lines):
+        for requirement in map(_parse, lines):
             if not requirement.marker or requirement.marker.evaluate(contents.PLATFORM):
                 yield requirement
 
 
-def _check_requirement(requirement: Requirement) -> None:
-    name, version = canonicalize_name(requirement.name), contents.pinned("tensorflow")
-    is_met = name == "tensorflow" and not requirement.url and version in requirement.specifier
-    if TENSORFLOW.fullmatch(name) and not is_met:
+def _parse(line: str) -> Requirement:
+    try:
+        return Requirement(line)
+    except InvalidRequirement as error:
         raise BadSettings(
-            f"Your package requires {requirement}, which would replace the image's GPU build of "
-            f"TensorFlow {version}. Remove that requirement."
+            f"Your package requires {line!r}, which today's pip refuses. Mend that requirement "
+            f"and build the package again.\n{error}"
+        ) from None
+
+
+def _check_requirement(requirement: Requirement) -> None:
+    name = canonicalize_name(requirement.name)
+    if not is_part_of_tensorflow(name):
+        return
+    ours = name if name in PINNED else "tensorflow"
+    version = contents.pinned(ours)
+    if name != ours or requirement.url or version not in requirement.specifier:
+        raise BadSettings(
+            f"Your package requires {requirement}, which would replace the image's {ours} "
+            f"{version} and break its GPU build of TensorFlow. Remove that requirement."
         )
 
 

@@ -5,12 +5,13 @@ import os
 import re
 import subprocess
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 from pipeline.cloud.container import contents
 from pipeline.cloud.location import require_remote
 from pipeline.cloud.training import processes
 from pipeline.cloud.training.program import BUILT_IN_MODULE, Program
-from pipeline.dataset import storage, versions
+from pipeline.dataset import job, storage, versions
 from pipeline.dataset.manifest import Manifest
 from pipeline.errors import BadSettings, Failure
 
@@ -39,17 +40,21 @@ def labels(given: Mapping[str, str]) -> None:
             )
 
 
-def paths(program: Program) -> None:
+def paths(program: Program, searched: Sequence[str]) -> None:
+    """`searched` are the further flags that a trial may get."""
     for flag, path in {"--data": program.data, "--job-dir": program.job_dir}.items():
         if path:
             require_remote(path, flag)
         elif program.is_built_in:
             raise BadSettings(f"The built-in trainer needs {flag} gs://BUCKET/FOLDER, before --.")
-    for argument in program.args:
+    for before, argument in pairwise(["", *program.args, *searched]):
         if program.is_built_in and (ours := _SET_BY_SUBMIT.match(argument)):
             raise BadSettings(f"{ours[1]} is a flag of submit. Give it once, before --.")
+        # Any other bare word may be a folder's name by chance, like the `train` of `--mode train`.
+        may_be_folder = before == "--backbone" or argument.startswith("--backbone=")
         for value in re.sub(r"^--?[-\w]+=", "", argument).split(","):
-            is_here = os.path.isfile(value) or ("/" in value and any(glob.iglob(value)))
+            is_path = "/" in value or (may_be_folder and value != "none")
+            is_here = os.path.isfile(value) or (is_path and any(glob.iglob(value)))
             if is_here and not _IN_ANY_CONTAINER.fullmatch(value):
                 require_remote(value, "The trainer's argument")
 
@@ -69,14 +74,24 @@ def runtime_versions(runtime: str | None, python: str | None) -> None:
         )
 
 
-def built_in_flags(args: Sequence[str]) -> None:
-    parsing = processes.start(
-        BUILT_IN_MODULE, [*args, "--check"], [], {}, stderr=subprocess.PIPE, text=True
+def built_in(args: Sequence[str], *, flags_only: bool) -> None:
+    """Asks the trainer itself whether it would start."""
+    check = "--check=flags" if flags_only else "--check=job"
+    asking = processes.start(
+        BUILT_IN_MODULE, [*args, check], [], {}, stderr=subprocess.PIPE, text=True
     )
-    _, complaint = parsing.communicate()
-    if parsing.returncode:
+    _, complaint = asking.communicate()
+    if asking.returncode:
+        kind = BadSettings if asking.returncode == BadSettings.exit_status else Failure
         reason = complaint.strip().rpartition("Error: ")[2]
-        raise BadSettings(f"The built-in trainer would refuse its flags: {reason}")
+        raise kind(f"The built-in trainer would not start: {reason}")
+
+
+def no_earlier_trials(job_dir: str) -> None:
+    """Each search numbers its trials from 1, and a trial would resume the job in its folder."""
+    for trial in filter(str.isdigit, storage.children(job_dir)):
+        if storage.stat(storage.join(job_dir, trial, job.PLAN_FILE)):
+            raise Failure(f"{job_dir} holds the trials of an earlier search. Give a new --job-dir.")
 
 
 def length(args: Sequence[str]) -> None:
@@ -88,13 +103,7 @@ def length(args: Sequence[str]) -> None:
         )
 
 
-def dataset(program: Program, manifest: Manifest) -> None:
-    """Every shard is there, at the size that it was written with."""
-    root = storage.absolute(str(program.data))
+def dataset(root: str, manifest: Manifest) -> None:
     versions.check_shards(root, manifest)
     if manifest.transform and not storage.is_folder(storage.join(root, manifest.transform)):
         raise Failure(f"The dataset is not whole: {root}/{manifest.transform} is missing.")
-    if program.is_built_in and not manifest.label:
-        raise Failure(f"{root} has no label to learn. Preprocess it with --label.")
-    if program.is_built_in and not manifest.shard_paths(root, "train"):
-        raise Failure(f"{root} has no train records. Preprocess it with --splits that has train.")

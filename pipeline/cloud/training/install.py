@@ -13,8 +13,14 @@ from packaging.utils import canonicalize_name
 from pipeline.dataset import storage
 from pipeline.errors import Failure
 
-TENSORFLOW = re.compile(r"(intel-)?(tensorflow|tf-nightly)(-(cpu|gpu|tpu|rocm|macos|aarch64))?")
+_TENSORFLOW = re.compile(r"(intel-)?(tensorflow|tf-nightly)(-(cpu|gpu|tpu|rocm|macos|aarch64))?")
 """The distributions that provide `import tensorflow`."""
+PINNED = ("tensorflow", "keras", "numpy", "protobuf", "tf-keras")
+"""TensorFlow, and what it fails to load without at the version that it was installed with."""
+
+
+def is_part_of_tensorflow(name: str) -> bool:
+    return name in PINNED or bool(_TENSORFLOW.fullmatch(name))
 
 
 def fetch(package: str, folder: str) -> str:
@@ -47,10 +53,10 @@ def install(packages: Sequence[str], folder: str) -> str:
         for item in report["install"]
         if not item["requested"]
     }
-    if replacing := [unmet[name] for name in unmet if TENSORFLOW.fullmatch(name)]:
+    if replacing := [unmet[name] for name in unmet if is_part_of_tensorflow(name)]:
         raise Failure(
-            f"Your package's requirements would install {replacing[0]} over the TensorFlow that "
-            "is here. Upgrade the requirement that asks for it."
+            f"Your package's requirements would install {replacing[0]} over the one that is here, "
+            "and break TensorFlow. Upgrade the requirement that asks for it."
         )
     target = os.path.join(folder, "site")
     _pip_install("--no-deps", "--target", target, *archives, *unmet.values())

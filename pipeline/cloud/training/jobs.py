@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from pipeline.cloud import services
@@ -121,6 +122,8 @@ class Jobs:
                     f"A different job named {name} is still {job.state}. Choose another name, or "
                     f"stop it with: shardmill train cancel {name}"
                 )
+        if request.is_built_in and kind == "hyperparameterTuningJob":
+            checks.no_earlier_trials(Job(kind, request.job).output)
         for path, content in request.packages.items():
             storage.write(path, content)
         message_type = getattr(aiplatform_v1, kind[0].upper() + kind[1:])
@@ -162,6 +165,11 @@ class Jobs:
             is_quiet = not tail or (not tail.print_new() and had_ended)  # Logs trail the state.
             if job.has_ended and is_quiet:
                 break
+        # Vertex AI fills in the reason for a failure up to a minute after the state.
+        for _ in islice(services.polls(), services.POLLS_IN_A_MINUTE):
+            if job.state != "FAILED" or "error" in job.fields:
+                break
+            job = self.reload(job)
         if job.state != "SUCCEEDED":
             raise Failure(self.explain(job, tail.errors if tail else []))
 

@@ -110,6 +110,11 @@ class TrainingInput(_Message):
     encryption_config: Encryption | None = None
     use_chief_in_tf_config: bool = True
 
+    @property
+    def replicas(self) -> dict[str, Replica]:
+        """By their keys in the file."""
+        return {to_camel(key): value for key, value in self if isinstance(value, Replica)}
+
     def without_counterpart(self) -> list[str]:
         """The keys in use that mean nothing to Vertex AI."""
         tuning = self.hyperparameters
@@ -119,6 +124,7 @@ class TrainingInput(_Message):
             "enableTrialEarlyStopping": tuning and tuning.enable_trial_early_stopping,
             "resumePreviousJobId": tuning and tuning.resume_previous_job_id,
             "useChiefInTfConfig": not self.use_chief_in_tf_config,
+            **{f"{key}.tpuTfVersion": each.tpu_tf_version for key, each in self.replicas.items()},
         }
         return [key for key, value in used.items() if value]
 
@@ -127,6 +133,18 @@ class JobFile(_Message):
     job_id: str | None = None
     labels: dict[str, str] = {}
     training_input: TrainingInput = TrainingInput()
+
+    def ignored(self, name: str, *, is_in_image: bool) -> list[str]:
+        """A note on each key that has no effect on the job of this name."""
+        given = self.training_input
+        reasons = dict.fromkeys(given.without_counterpart(), "Vertex AI has no such setting")
+        if self.job_id not in (None, name):
+            reasons["jobId"] = f"the job is named {name}"
+        for key, replica in given.replicas.items():
+            is_used = is_in_image and replica.image_uri
+            if (replica.container_command or replica.container_args) and not is_used:
+                reasons[f"{key}'s containerCommand and containerArgs"] = "no image of its own runs"
+        return [f"Ignoring {key}: {reason}." for key, reason in reasons.items()]
 
 
 def load(path: str | None) -> JobFile:

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pipeline
@@ -46,6 +46,10 @@ class Program:
     def is_built_in(self) -> bool:
         is_own = self.package or self.packages or self.is_in_image
         return not is_own and self.module == BUILT_IN_MODULE
+
+    def requiring_gpu(self) -> "Program":
+        """For the built-in trainer on a GPU that is paid for. The user's own flag still wins."""
+        return replace(self, args=["--require_gpu", *self.args])
 
     def check(self) -> None:
         if (self.package or self.packages) and not self.module_name:

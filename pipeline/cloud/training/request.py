@@ -1,5 +1,6 @@
 """The request that creates a job on Vertex AI."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -22,12 +23,23 @@ class Request:
     packages: dict[str, bytes]
     """What must be in the bucket before the job starts, by path."""
     is_built_in: bool
+    notes: list[str]
+    """What was substituted or ignored."""
+
+    @property
+    def makes_one_model(self) -> bool:
+        """Whether the job's folder will be that of one run of the built-in trainer."""
+        return self.is_built_in and self.kind == "customJob"
 
     def has_results_in(self, folder: str) -> bool:
         """Of a search, or of a user's trainer, all we can ask is that something is left."""
-        if self.is_built_in and self.kind == "customJob":
+        if self.makes_one_model:
             return job_folder.is_finished(folder)
         return not folder or storage.is_folder(folder)
+
+    def print_notes(self) -> None:
+        for note in self.notes:
+            print(note, file=sys.stderr)
 
     def as_json(self) -> dict[str, Any]:
         return {"parent": self.location.parent, self.kind: self.job}

@@ -3,9 +3,7 @@
 import dataclasses
 import hashlib
 import os
-import sys
 import tempfile
-from collections.abc import Sequence
 
 from packaging.version import Version
 
@@ -28,6 +26,7 @@ FIRST_WITH_KERAS_3 = Version("2.16")
 def train(name: str, program: Program, settings: VertexSettings) -> None:
     """Returns when the job has succeeded. An earlier attempt's job is waited for, not repeated."""
     prepared = prepare(name, program, settings)
+    prepared.print_notes()
     jobs = Jobs(prepared.location)
     jobs.wait(jobs.create(prepared))
 
@@ -38,7 +37,7 @@ def prepare(
     """Checks everything and builds the user's package. A dry run contacts nothing."""
     file = legacy_config.load(settings.config)
     file.labels = file.labels | dict(label.partition("=")[::2] for label in settings.labels)
-    given = file.training_input
+    given, search = file.training_input, file.training_input.hyperparameters
     given.master_config.image_uri = settings.master_image_uri or given.master_config.image_uri
     location = Location.choose(settings.project, settings.region or given.region)
     program = _with_defaults(program, given)
@@ -47,20 +46,20 @@ def prepare(
     program.check()
     checks.name(name)
     checks.labels(file.labels)
-    checks.paths(program)
-    notes = [
-        f"Ignoring {key}: Vertex AI has no such setting." for key in given.without_counterpart()
-    ]
+    checks.paths(program, tuning.all_flags(search) if search else [])
+    notes = file.ignored(name, is_in_image=program.is_in_image)
     chosen = pools.choose(settings, given, all_reduce=program.is_built_in, notes=notes)
     env = {} if program.is_in_image else _stand_in_for_versions(program, settings, given, notes)
 
     dataset = None if dry_run else program.dataset()
     if dataset:
-        checks.dataset(program, dataset)
-    args = program.arguments(dataset)
+        checks.dataset(storage.absolute(str(program.data)), dataset)
     if program.is_built_in and chosen["master"].machine.gpus:
-        args.append("--require_gpu")
+        program = program.requiring_gpu()
+    args = program.arguments(dataset)
     checks.length(args)
+    if program.is_built_in:
+        _check_built_in(program, search, dataset)
 
     packages: dict[str, bytes] = {}
     if program.is_in_image:
@@ -68,18 +67,16 @@ def prepare(
         containers = {r: request.own_container(p.config, master, args) for r, p in chosen.items()}
     else:
         image = settings.image or location.image("trainer")
-        if given.master_config.image_uri:
-            notes.append(f"The image {given.master_config.image_uri} becomes {image}.")
-        command = [*ENTRY, *_tuning_flags(program, given.hyperparameters, dataset, args)]
+        replaced = {replica.image_uri for replica in given.replicas.values()}
+        notes += [f"The image {uri} becomes {image}." for uri in sorted(filter(None, replaced))]
+        command = [*ENTRY, *_tuning_flags(program, search, dataset)]
         packages = _build_packages(program, _staging_folder(name, program, settings), dry_run)
         uris = [*filter(storage.is_remote, program.packages), *packages]
         command += [f"--package={uri}" for uri in uris]
         container = request.container(image, [*command, program.module], args, **env)
         containers = dict.fromkeys(chosen, container)
-    for note in notes:
-        print(note, file=sys.stderr)
     kind, job = request.build(name, settings, file, chosen, containers, program.job_dir)
-    return request.Request(location, kind, job, packages, program.is_built_in)
+    return request.Request(location, kind, job, packages, program.is_built_in, notes)
 
 
 def _with_defaults(program: Program, given: TrainingInput) -> Program:
@@ -112,16 +109,23 @@ def _stand_in_for_versions(
     return {}
 
 
-def _tuning_flags(
-    program: Program, search: Hyperparameters | None, dataset: Manifest | None, args: Sequence[str]
-) -> list[str]:
-    """The entry's flags for a trial, once the built-in trainer has accepted a trial's own."""
-    if not program.is_built_in:
-        return ["--trial"] if search else []
+def _check_built_in(
+    program: Program, search: Hyperparameters | None, dataset: Manifest | None
+) -> None:
+    if search:  # Each trial starts in an empty folder of its own.
+        program = dataclasses.replace(program, job_dir=storage.join(str(program.job_dir), "0"))
     for trial in tuning.extreme_flags(search) if search else [[]]:
-        checks.built_in_flags([*args, *trial])
+        checks.built_in([*program.arguments(dataset), *trial], flags_only=dataset is None)
+
+
+def _tuning_flags(
+    program: Program, search: Hyperparameters | None, dataset: Manifest | None
+) -> list[str]:
+    """The entry's flags for a trial."""
     if not search:
         return []
+    if not program.is_built_in:
+        return ["--trial"]
     figure = tuning.built_in_metric(
         search, dataset.label.task if dataset and dataset.label else None
     )

@@ -51,6 +51,10 @@ def _values(parameter: Parameter) -> list[Any]:
     return values
 
 
+def all_flags(tuning: Hyperparameters) -> list[str]:
+    return [f"--{p.parameter_name}={value}" for p in tuning.params for value in _values(p)]
+
+
 def extreme_flags(tuning: Hyperparameters) -> list[list[str]]:
     """The flags of a trial with every first value, and of one with every last."""
     return [[f"--{p.parameter_name}={_values(p)[end]}" for p in tuning.params] for end in (0, -1)]

@@ -13,14 +13,15 @@ from pipeline.cloud.training import logs, submit
 from pipeline.cloud.training.jobs import Jobs
 from pipeline.cloud.training.program import Program
 from pipeline.cloud.training.vertex_settings import VertexSettings
-from pipeline.dataset import job, storage
-from pipeline.errors import Failure
+from pipeline.dataset import job, json_file, storage
+from pipeline.errors import BadSettings, Failure
 from tests.cloud.samples import ECHO, write_dataset, write_finished_job, write_package
 from tests.commands import shardmill
 from tests.fakes.loopback import Refusal
 
 WHERE = ["--project", "my-project", "--region", "europe-west4"]
 SETTINGS = VertexSettings(project="my-project", region="europe-west4")
+PLAN = job.Plan("sample", "v1", "none", False, epochs=1, batch_size=8, learning_rate=0.1, seed=0)
 
 
 @pytest.fixture
@@ -141,6 +142,29 @@ def test_a_request_that_is_slow_to_show_is_not_sent_again(monkeypatch):
     assert sent == ["request"]
 
 
+def test_a_request_that_never_shows_is_not_sent_again_either(monkeypatch):
+    sent = []
+    monkeypatch.setattr(time, "sleep", id)
+
+    def create():
+        sent.append("request")
+        raise requests.ReadTimeout
+
+    with pytest.raises(Failure, match="was not sent again"):
+        create_once(create, lambda: None)
+    assert sent == ["request"]
+
+
+def test_a_reason_that_trails_the_state_is_waited_for(google, queued, monkeypatch):
+    jobs = Jobs(queued.location)
+    created = jobs.create(queued)
+    fields = google.jobs.all[created.resource]
+    fields["state"] = "JOB_STATE_FAILED"
+    monkeypatch.setattr(time, "sleep", lambda _: fields.update(error={"message": "No memory."}))
+    with pytest.raises(Failure, match=r"ended as FAILED\. No memory"):
+        jobs.wait(created)
+
+
 def test_a_long_log_goes_on_from_where_the_quota_stopped_it(google, monkeypatch, capsys):
     monkeypatch.setattr(logs, "PAGE_ENTRIES", 3)
     seconds = [0, 1, 2, 3, 3, 3, 3, 3, 4, 5]
@@ -165,9 +189,7 @@ def test_a_long_log_goes_on_from_where_the_quota_stopped_it(google, monkeypatch,
 
 
 def test_a_job_that_has_begun_keeps_its_version_through_a_refresh(google, queued, bucket, capsys):
-    plan = dict.fromkeys(job.Plan.__struct_fields__, 1) | {"backbone": "none", "fine_tune": False}
-    plan |= {"dataset_id": "sample", "data_version": "v1"}
-    storage.write(f"{bucket}/job/job.json", json.dumps(plan).encode())
+    json_file.write(f"{bucket}/job/job.json", PLAN)
     program = Program(write_dataset(f"{bucket}/data", version="v2"), f"{bucket}/job")
     assert submit.prepare("my_job", program, SETTINGS) == queued
     assert "stays on version v1" in capsys.readouterr().err
@@ -245,3 +267,43 @@ def test_a_damaged_dataset_starts_no_job(google, bucket, path, content, message)
     with pytest.raises(Failure, match=message):
         submit.train("my_job", Program(data, f"{bucket}/job"), SETTINGS)
     assert google.requests == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "args", "has_begun", "kind", "message"),
+    [
+        ({"transform": None}, [], False, Failure, "has no transform"),
+        ({}, ["--backbone=resnet"], False, BadSettings, "are for images"),
+        ({"dataset_id": "other"}, [], True, Failure, "a job on another dataset"),
+        ({}, ["--batch_size=16"], True, BadSettings, "began with --batch_size 8"),
+    ],
+)
+def test_a_job_that_the_trainer_would_refuse_is_not_paid_for(
+    google, bucket, changes, args, has_begun, kind, message
+):
+    if has_begun:
+        json_file.write(f"{bucket}/job/job.json", PLAN)
+    data = write_dataset(f"{bucket}/data", **changes)
+    with pytest.raises(Failure, match=message) as failure:
+        submit.train("my_job", Program(data, f"{bucket}/job", args), SETTINGS)
+    assert (failure.type, google.requests) == (kind, [])
+
+
+def test_a_search_attaches_to_its_own_trials_and_never_reuses_anothers(google, bucket, tmp_path):
+    google.jobs.has_quota = False
+    (tmp_path / "search.yaml").write_text(
+        "trainingInput: {hyperparameters: {params: "
+        "[{parameterName: batch_size, type: DISCRETE, discreteValues: [16]}]}}"
+    )
+    for folder in "job", "job/1":
+        json_file.write(f"{bucket}/{folder}/job.json", PLAN)
+    program = Program(write_dataset(f"{bucket}/data"), f"{bucket}/job")
+    settings = SETTINGS.model_copy(update={"config": str(tmp_path / "search.yaml")})
+    search = submit.prepare("search", program, settings)
+    jobs = Jobs(search.location)
+    with pytest.raises(Failure, match="trials of an earlier search"):
+        jobs.create(search)
+    storage.delete_tree(f"{bucket}/job")
+    first = jobs.create(search)
+    json_file.write(f"{bucket}/job/1/job.json", PLAN)
+    assert jobs.create(search).resource == first.resource

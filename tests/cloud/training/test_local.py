@@ -3,11 +3,14 @@ import os
 import signal
 import subprocess
 import time
+import zipfile
 
 import psutil
 import pytest
 
 from pipeline.cloud.training import archives
+from pipeline.cloud.training.install import install
+from pipeline.errors import Failure
 from tests.cloud.samples import write_dataset, write_package
 from tests.commands import SHARDMILL, shardmill
 
@@ -125,3 +128,22 @@ def test_packages_are_installed_aside_and_need_no_index_for_what_is_here(tmp_pat
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     printed = shardmill("train", "--packages", wheel, *OWN[2:]).stdout.strip()
     assert printed.endswith("/site/trainer/__init__.py") and not os.path.exists(printed)
+
+
+def test_a_requirement_of_a_requirement_may_not_replace_what_tensorflow_needs(
+    tmp_path, monkeypatch
+):
+    def wheel(name, requires=""):
+        path = tmp_path / f"{name}-1-py3-none-any.whl"
+        with zipfile.ZipFile(path, "w") as file:
+            metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n{requires}"
+            file.writestr(f"{name}-1.dist-info/METADATA", metadata)
+            file.writestr(f"{name}-1.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+        return str(path)
+
+    wheel("protobuf")
+    wheel("helper", "Requires-Dist: protobuf<2")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    with pytest.raises(Failure, match="would install protobuf==1 over"):
+        install([wheel("mine", "Requires-Dist: helper")], str(tmp_path))

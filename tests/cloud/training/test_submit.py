@@ -98,9 +98,9 @@ def test_a_gpu_tier(google):
             "gs://b/job",
             "--data",
             "gs://b/data",
+            "--require_gpu",
             "--epochs",
             "10",
-            "--require_gpu",
         ],
     }
     assert json.loads(done.stdout) == {
@@ -196,6 +196,21 @@ def test_a_legacy_file_with_a_users_package(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["config.yaml", "trainer"]
 
 
+def test_each_key_that_has_no_effect_gets_a_note():
+    config = """
+    jobId: other
+    trainingInput:
+      workerCount: 1
+      workerConfig: {imageUri: example.test/mine, tpuTfVersion: '2.1', containerArgs: [-v]}
+    """
+    assert dry_run("--image", "ours", config=config)[1].splitlines() == [
+        "Ignoring workerConfig.tpuTfVersion: Vertex AI has no such setting.",
+        "Ignoring jobId: the job is named my_job.",
+        "Ignoring workerConfig's containerCommand and containerArgs: no image of its own runs.",
+        "The image example.test/mine becomes ours.",
+    ]
+
+
 def test_a_file_that_names_its_own_image():
     config = "trainingInput: {masterConfig: {imageUri: example.test/mine, containerArgs: [-v]}}"
     job, _ = dry_run("--", "--depth=3", config=config)
@@ -237,6 +252,7 @@ def test_hyperparameters_make_a_tuning_job():
         ("val_accuracy", "loss", "Set goal: MINIMIZE"),
         ("learning-rate", "dropout", "--dropout"),
         ("minValue: 1e-4", "minValue: 0", "values above 0"),
+        ("[none]", "[none, config.yaml, other]", "config.yaml is a local path"),
         ("maxValue: 5", "maxValue: 0", "no smaller"),
         ("maxTrials: 4", "algorithm: GRID_SEARCH", "Make it DISCRETE"),
         ("maxTrials: 4", "maxTrails: 4", "Did you mean 'maxTrials'"),
@@ -267,6 +283,9 @@ def test_a_bad_file_is_refused(old, new, message):
         ("--job-dir jobs/1", "--job-dir jobs/1 is a local path"),
         ("-- --backbone=./preset", "./preset is a local path"),
         ("-- --backbone ./pre*", r"./pre\* is a local path"),
+        ("-- --backbone preset", "argument preset is a local path"),
+        ("-- --backbone=preset", "argument preset is a local path"),
+        ("-- --fine_tune --backbone none", "needs a backbone"),
         ("-- --job_dir=gs://b/other", "--job_dir is a flag of submit"),
         ("--region us-central1-a", "may be a zone"),
         ("--labels Team=x", "label 'Team=x'"),
@@ -310,16 +329,26 @@ def test_a_package_that_cannot_run_is_refused(tmp_path, source, setup, flags, me
         dry_run(*OWN, *flags.split())
 
 
-@pytest.mark.parametrize("requirement", ["tensorflow>=2\ntensorflow-hub", "tensorflow-gpu"])
-def test_an_sdist_is_looked_into(tmp_path, requirement):
+@pytest.mark.parametrize(
+    ("requirement", "message"),
+    [
+        ("tensorflow>=2\ntensorflow-hub\nnumpy>=1.20\nprotobuf\nkeras>=3", None),
+        ("tensorflow-gpu", "requires tensorflow-gpu"),
+        ("protobuf<=3.20", "replace the image's protobuf 6"),
+        ("NumPy<1.24", "replace the image's numpy 2"),
+        ("keras==2.11", "replace the image's keras 3"),
+        ("pandas>=0.23.*", r"'pandas>=0\.23\.\*', which today's pip refuses"),
+    ],
+)
+def test_an_sdist_is_looked_into(tmp_path, requirement, message):
     write_package(tmp_path / "t-1", "import tensorflow.compat.v1 as tf\ntf.Session, tf.app.run")
     (tmp_path / "t-1/t.egg-info").mkdir()
     (tmp_path / "t-1/t.egg-info/requires.txt").write_text(f"{requirement}\n\n[cpu]\ntensorflow-cpu")
     with tarfile.open("t-1.tar.gz", "w:gz") as sdist:
         sdist.add("t-1")
     flags = ["--packages", "t-1.tar.gz", *OWN[2:], "--staging-bucket", "gs://staging"]
-    if requirement == "tensorflow-gpu":
-        with pytest.raises(BadSettings, match="requires tensorflow-gpu"):
+    if message:
+        with pytest.raises(BadSettings, match=message):
             dry_run(*flags)
     else:
         package = dry_run(*flags)[0]["jobSpec"]["workerPoolSpecs"][0]["containerSpec"]["command"][
