@@ -1,7 +1,7 @@
 """Features that nobody chose: every leaf field, with nested names joined by dots."""
 
 from collections.abc import Collection, Iterator
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 from pipeline.errors import Failure
@@ -56,7 +56,7 @@ class Leaves:
                         faults[row] = f"the key {name!a} is not valid UTF-8"
             elif self._only is None or name in self._only:
                 if are_objects:
-                    values = [parent.get(key) for parent in parents]
+                    values = column(parents, key)
                 else:
                     values = [_child(parent, key) for parent in parents]
                 yield from self._leaves(name, values, faults, depth)
@@ -78,6 +78,10 @@ class Leaves:
             yield name, [_select(value, objects=False) for value in values]
         parents = [_select(value, objects=True) for value in values]
         yield from self._fields(f"{name}.", parents, faults, depth + 1)
+
+
+def column(objects: list[dict], key: str) -> list:
+    return list(map(dict.get, objects, repeat(key)))
 
 
 def flatten(values: list) -> list:

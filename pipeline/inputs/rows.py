@@ -11,7 +11,7 @@ import pyarrow as pa
 from pipeline.dataset.manifest import Feature, Recipe
 from pipeline.errors import BadRecord
 from pipeline.inputs import paths, values
-from pipeline.inputs.leaves import TOO_DEEP, Leaves
+from pipeline.inputs.leaves import TOO_DEEP, Leaves, column
 from pipeline.inputs.values import Kind, Spellings, Storage
 
 ID = "id"
@@ -82,14 +82,13 @@ class RowReader:
             )
             faults |= {row: f"{name} is {reason}" for row, reason in unfit.items()}
         rejects |= {indexes[row]: reason for row, reason in faults.items()}
-        return Rows(indexes, [record.get(ID) for record in parsed], raw, columns, kinds, rejects)
+        return Rows(indexes, column(parsed, ID), raw, columns, kinds, rejects)
 
     def _select(self, parsed: list[dict], faults: dict[int, str]) -> dict[str, list]:
         raw = {}
         for name, node in self._features.items():
             if node["type"] == "field":
-                key = node["value"]
-                raw[name] = [record.get(key) for record in parsed]
+                raw[name] = column(parsed, node["value"])
             else:
                 raw[name] = _each(self._evaluate[name], parsed, faults, f"{name}: ")
         return raw
@@ -112,10 +111,10 @@ class FeatureReader:
         rows = self._reader.read(records)
         columns = {}
         for name, feature in self._features.items():
-            column = rows.columns.get(name, pa.nulls(len(rows.indexes)))
-            columns[name] = values.cast(column, values.storage_of(feature.type), is_list=True)
+            found = rows.columns.get(name, pa.nulls(len(rows.indexes)))
+            columns[name] = values.cast(found, values.storage_of(feature.type), is_list=True)
             if not feature.is_list and rows.kinds.get(name, Kind(0)) & Kind.LIST:
-                for at, length in zip(rows.indexes, column.value_lengths().tolist(), strict=True):
+                for at, length in zip(rows.indexes, found.value_lengths().tolist(), strict=True):
                     if (length or 0) > 1:
                         rows.rejects[at] = f"{name} has {length} values, where training had one"
         good = pa.array([at not in rows.rejects for at in rows.indexes], pa.bool_())

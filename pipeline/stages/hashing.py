@@ -31,8 +31,8 @@ def mix(hashes: np.ndarray, salt: int | np.ndarray = 0) -> np.ndarray:
 def of_values(values: list) -> np.ndarray:
     """A hash of each JSON value, in which 7, 7.0 and "7" are one, as they may be once typed."""
     types = set(map(type, values))
-    if types == {int}:
-        return _of_spellings(map(b"%d".__mod__, values), len(values))
+    if types <= {int, float, type(None)}:
+        return _of_spellings(_spell_numbers(values), len(values))
     if types == {str}:
         try:
             return _of_spellings(map(str.encode, values), len(values))
@@ -89,13 +89,18 @@ def _of_spellings(spellings: Iterable[bytes], count: int) -> np.ndarray:
     return hashes
 
 
+def _spell_numbers(numbers: list) -> list[bytes]:
+    text = msgspec.json.encode(numbers)[1:-1] + b","
+    return text.replace(b"-0.0,", b"0,").replace(b".0,", b",").replace(b"null", b"").split(b",")
+
+
 def _spell(value: Any) -> bytes:
     if type(value) is list:  # As it will be stored, where [[7], null] and 7 are the same.
         value = items[0] if len(items := flatten(value)) == 1 else items
     if type(value) is str:
         return value.encode(errors="surrogatepass")
-    if type(value) is float and value.is_integer():
-        return b"%d" % value
+    if type(value) is float:
+        return _spell_numbers([value])[0]
     if not value and value is not False and value != 0:
         return b""
     try:

@@ -6,6 +6,8 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pipeline.dataset import storage
 from pipeline.errors import Failure
@@ -54,6 +56,14 @@ def test_the_hashes_never_change():
     assert hashing.mix(hashing.of_rows({"a": [1], "b": [[0.5, "x"]]}, 1), 3).tolist() == [
         9731226640767999954
     ]
+
+
+@given(st.lists(st.none() | st.integers() | st.floats() | st.sampled_from([-0.0, 10.0, 1e16])))
+def test_a_number_has_one_hash_whatever_its_neighbours(numbers):
+    hashes = hashing.of_values(numbers).tolist()
+    assert hashes == hashing.of_values([*numbers, "text"]).tolist()[:-1]
+    whole = [int(n) if n is not None and abs(n) < 2**53 and n % 1 == 0 else n for n in numbers]
+    assert hashes == hashing.of_values([str(n) if type(n) is int else n for n in whole]).tolist()
 
 
 def test_workers_and_ranges_change_nothing(dataset, tmp_path, monkeypatch):

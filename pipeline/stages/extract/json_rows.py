@@ -17,7 +17,7 @@ from pipeline.stages.extract.tally import Rejected, Tally
 from pipeline.stages.rules import Rules
 from pipeline.stages.units import JsonUnit
 
-_BATCH_RECORDS = 4096
+_BATCH_RECORDS = 2048
 _BATCH_BYTES = 900_000
 """Enough to spread the cost of each call to Arrow, and little enough to stay in the CPU's cache."""
 
