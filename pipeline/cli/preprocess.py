@@ -36,5 +36,5 @@ def command(config_path: str | None, beam_args: tuple[str, ...], **given: Any) -
 
         dry_run.show(prepare(settings))
         return
-    outcome = preprocess(settings, all_beam_args, show_progress=True)
+    outcome = preprocess(settings, all_beam_args, as_command=True)
     click.echo(summary.of_outcome(outcome, time.monotonic() - started))

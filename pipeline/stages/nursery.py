@@ -4,14 +4,19 @@ Beam would start each worker as a new interpreter once the launcher is ready, an
 imports twice in a row. The nursery also takes the workers with it when the launcher dies.
 """
 
+import functools
 import gc
 import importlib
 import os
+import pkgutil
 import select
 import signal
 import subprocess
 import sys
+from collections.abc import Sequence
 from typing import NoReturn
+
+from pipeline.stages import quick_start
 
 _WATCH_SECONDS = 0.2
 _TUNING = {
@@ -29,9 +34,9 @@ _TUNING = {
 class Nursery:
     """The launcher's end."""
 
-    def __init__(self, *modules: str) -> None:
+    def __init__(self, modules: Sequence[str], context: str) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, *modules],
+            [sys.executable, "-P", "-m", __name__, context, *modules],
             stdin=subprocess.PIPE,
             bufsize=0,
             start_new_session=True,
@@ -52,12 +57,10 @@ class Nursery:
 
 
 def _serve(modules: list[str]) -> None:
-    gc.disable()
-    for module in ("apache_beam.runners.worker.sdk_worker", *modules):
-        importlib.import_module(module)
-    gc.freeze()
+    with quick_start.importing():
+        for module in ("apache_beam.runners.worker.sdk_worker", *modules):
+            importlib.import_module(module)
     gc.set_threshold(50_000)  # Parsed records have no cycles, and scanning them is wasted time.
-    gc.enable()
     workers: set[int] = set()
     try:
         # Requests are short, so each arrives whole. The pipe ends when the launcher does.
@@ -80,8 +83,11 @@ def _has_failed(pid: int, workers: set[int]) -> bool:
 
 
 def _work(control_address: str, worker_id: str) -> NoReturn:
+    from apache_beam.runners.worker import statesampler
     from apache_beam.runners.worker.sdk_worker import SdkHarness
 
+    # Each phase ends by waiting for a sampler, which by default sleeps for 200 ms at a time.
+    statesampler.StateSampler = functools.partial(statesampler.StateSampler, sampling_period_ms=20)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # The launcher gets each error, and reports it.
     try:
         SdkHarness(control_address, worker_id=worker_id, data_buffer_time_limit_ms=0).run()
@@ -91,4 +97,5 @@ def _work(control_address: str, worker_id: str) -> NoReturn:
 
 
 if __name__ == "__main__":
-    _serve(sys.argv[1:])
+    with pkgutil.resolve_name(sys.argv[1])():
+        _serve(sys.argv[2:])

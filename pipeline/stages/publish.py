@@ -13,12 +13,13 @@ from pipeline.inputs.files import InputFile
 from pipeline.inputs.values import Kind
 from pipeline.report import dataset_page, measure, statistics
 from pipeline.report.statistics import Statistics
-from pipeline.stages import audit, drift, index, ledger, transform
+from pipeline.stages import audit, drift, index, ledger
 from pipeline.stages.extract.tally import Rejected, describe_position
 from pipeline.stages.index import Index
 from pipeline.stages.plan import Plan
 from pipeline.stages.settle import Harvest
 from pipeline.stages.shuffle import Layout
+from pipeline.stages.transform import feed
 from pipeline.stages.write import Written
 
 REPORT = "report.html"
@@ -105,7 +106,7 @@ def fit_transform(plan: Plan, drafted: Draft) -> Draft:
         # A folder is not written atomically, so two attempts must never share one.
         folder = storage.join(plan.folder, f"transform-{plan.attempt}")
         program = None if plan.transform == "auto" else plan.transform
-        transform.fit(plan.root, drafted.manifest, program, plan.path(folder))
+        feed.fit(plan.root, drafted.manifest, program, plan.path(folder))
         return folder
 
     if not plan.transform:

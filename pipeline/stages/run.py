@@ -18,7 +18,7 @@ from pipeline.errors import BadSettings, Failure
 from pipeline.inputs import paths
 from pipeline.inputs.files import InputFile
 from pipeline.inputs.listing import list_inputs, require_utf8_names, split_and_path
-from pipeline.stages import changes, drift, rules, transform
+from pipeline.stages import changes, drift, quick_start, rules, transform
 from pipeline.stages.changes import Changes
 from pipeline.stages.drift import Limits
 from pipeline.stages.ledger import Ledger
@@ -60,9 +60,12 @@ def preprocess(
     beam_args: Sequence[str] = (),
     *,
     limits: Limits | None = None,
-    show_progress: bool = False,
+    as_command: bool = False,
 ) -> Outcome:
-    """Brings the dataset up to date with its inputs. `limits` are those of the data check."""
+    """Brings the dataset up to date with its inputs. `limits` are those of the data check.
+
+    `as_command` says that the process is ours: it shows progress, and loads only part of Beam.
+    """
     inputs = [split_and_path(given)[1] for given in settings.input]
     runner = Runner(beam_args, paths=[settings.output, *inputs])
     job = prepare(settings, limits)
@@ -71,7 +74,7 @@ def preprocess(
         drift.check_age(job.ledger.input_changed, limits)
     try:
         if is_new:
-            _run(job, runner, show_progress)
+            _run(job, runner, as_command)
         else:
             versions.sweep(plan.root)  # The last run may have been killed before it could.
     except (Failure, OSError):
@@ -151,19 +154,21 @@ def stage(job: Job) -> int:
     return sum(unit.size for unit in work)
 
 
-def _run(job: Job, runner: Runner, show_progress: bool) -> None:
+def _run(job: Job, runner: Runner, as_command: bool) -> None:
     plan, new = job.plan, job.new_files
     decoder = "json_rows" if plan.rules.recipe.kind == "json" else "image_rows"
     modules = "pipeline.stages.graph", f"pipeline.stages.extract.{decoder}"
     added, everything = sum(f.cost for _, f in new), sum(f.cost for f in job.ledger.files)
     cost = everything if added > everything / 5 else added  # Large additions lead to a reshuffle.
-    with runner.workers(*modules, worthwhile=cost > _WORTH_WORKERS):
-        from pipeline.stages import estimate, graph, progress
+    context = "pipeline.stages.transform.process:loading" if plan.transform else None
+    with runner.workers(*modules, worthwhile=cost > _WORTH_WORKERS, context=context):
+        with quick_start.importing() if as_command and runner.is_local else nullcontext():
+            from pipeline.stages import estimate, graph, progress
 
         is_costly = not runner.is_local or added > _WORTH_SAMPLING
         if is_costly and new and (failure := estimate.estimate(plan, new).failure):
             raise Failure(f"The job would fail, so it was not started. {failure}")
         total = stage(job)
-        with progress.show(plan, total) if show_progress else nullcontext():
+        with progress.show(plan, total) if as_command else nullcontext():
             mill = graph.Mill(plan.own("plan"))
             runner.run(mill, name=os.path.basename(plan.root), output=plan.root)

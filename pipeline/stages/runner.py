@@ -1,8 +1,9 @@
 """Running a graph: on this machine's cores, on Dataflow, or on any other runner of Beam's."""
 
 import os
+import pkgutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from pipeline.dataset import storage
@@ -41,17 +42,23 @@ class Runner:
         return self._name in beam_flags.LOCAL_RUNNERS
 
     @contextmanager
-    def workers(self, *modules: str, worthwhile: bool = True) -> Iterator[None]:
-        """Readies local workers with these modules. Without any, a graph runs in this process."""
-        if not self._is_ours or self._num_workers == 1 or not (worthwhile or self._is_forced):
+    def workers(
+        self, *modules: str, worthwhile: bool = True, context: str | None = None
+    ) -> Iterator[None]:
+        """Readies local workers with these modules. Without any, a graph runs in this process.
+
+        `context` names a context manager, as "module:function", that local work runs within.
+        """
+        context = context or "contextlib:nullcontext"
+        if not self._is_ours:
             yield
-            return
-        self._nursery = Nursery(*modules, *["pipeline.dataset.storage.gcs"] * self._is_remote)
-        try:
-            yield
-        finally:
-            self._nursery.close()
-            self._nursery = None
+        elif self._num_workers == 1 or not (worthwhile or self._is_forced):
+            with pkgutil.resolve_name(context)():
+                yield
+        else:
+            modules += ("pipeline.dataset.storage.gcs",) * self._is_remote
+            with closing(Nursery(modules, context)) as self._nursery:
+                yield
 
     def run(self, graph: "beam.PTransform", *, name: str, output: str) -> None:
         """Waits for the graph, and raises its workers' `Failure` as it was."""

@@ -259,3 +259,20 @@ def test_a_file_saved_on_windows_is_read(tmp_path):
     source = "from mine import scale as preprocessing_fn  # café\r\n"
     (tmp_path / "mine.py").write_bytes(source.encode("utf-8-sig"))
     assert transform.check_program(str(tmp_path / "mine.py")) == source
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_transform_that_is_killed_fails_the_run_with_its_last_words(inputs, tmp_path, workers):
+    source = tmp_path / "mine.py"
+    source.write_text(
+        "import os\n"
+        "def preprocessing_fn(inputs):\n"
+        "    print('last words', flush=True)\n"
+        "    os.kill(os.getpid(), 9)\n"
+    )
+    flags = f"--transform={source}", f"--direct_num_workers={workers}", "--label=kind"
+    paths = f"--input={inputs[0]}", f"--output={tmp_path}/out"
+    done = shardmill("preprocess", *paths, *flags, status=1)
+    assert "tensorflow-transform stopped" in done.stderr
+    assert "It ended with:\nlast words\n" in done.stderr
+    assert not (tmp_path / "out" / "manifest.json").exists()

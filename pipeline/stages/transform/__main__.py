@@ -1,20 +1,22 @@
-import gc
+import json
 import os
 import sys
 from pathlib import Path
 
 from pipeline.errors import Failure
-from pipeline.stages.transform import FAILURE_FILE
+from pipeline.model.quiet import load_tensorflow
+from pipeline.stages import quick_start
 
-gc.disable()  # Collecting among the millions of objects that the imports make would find nothing.
-from pipeline.stages.transform import analyze  # noqa: E402
+answers = os.dup(1)
+os.dup2(2, 1)  # What the user's own code prints is no answer.
+with quick_start.importing():
+    load_tensorflow()
+    from pipeline.stages.transform import analyze
 
-gc.freeze()
-gc.enable()
-
-work = Path(sys.argv[1])
+failure = None
 try:
-    analyze.analyze(work)
-except Failure as failure:
-    (work / FAILURE_FILE).write_text(str(failure), encoding="utf-8")
+    analyze.analyze(Path(json.loads(sys.stdin.buffer.readline())))
+except Failure as error:
+    failure = str(error)
+os.write(answers, json.dumps(failure).encode())
 os._exit(0)  # Everything is written, and unloading TensorFlow and Beam takes a second.

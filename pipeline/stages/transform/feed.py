@@ -1,16 +1,20 @@
-"""The train split as Arrow batches, with a list of values for each record and feature."""
+"""Feeds the train split to the transform, as a list of values for each record and feature."""
 
 import math
+import tempfile
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 
 import pyarrow as pa
 from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder
 
-from pipeline.dataset import storage, tfrecord
-from pipeline.dataset.manifest import Manifest, Shard
+from pipeline.dataset import json_file, storage, tfrecord
+from pipeline.dataset.manifest import FILE_NAME, Manifest, Shard
 from pipeline.dataset.transformed import withheld
 from pipeline.errors import Failure
+from pipeline.stages.transform import PROGRAM_FILE, RESULT_FOLDER, process
 
 BATCH_CELLS = 1_000_000
 """Records times features: a missing value takes no room in a shard, but does in a batch."""
@@ -18,7 +22,7 @@ BATCH_BYTES = 8 << 20
 TEXT_BATCH_BYTES = 1 << 20
 """Text grows a hundredfold while it is cut into words and pairs."""
 
-HEAD_START_BYTES = 192 << 20
+BATCHES_AHEAD = 16
 
 SAMPLE_RECORDS = 1_000_000
 SAMPLE_BYTES = 1 << 30
@@ -27,6 +31,20 @@ SAMPLE_TEXT_BYTES = 16 << 20
 SAMPLE_SHARDS = 64
 
 _TYPES = {"int": pa.int64(), "float": pa.float32()}
+
+
+def fit(root: str, manifest: Manifest, program: str | None, folder: str) -> None:
+    """Writes the fitted transform to `folder`. With no `program`, it is the automatic one."""
+    columns = schema(manifest, automatic=program is None)
+    batches = (sample if program is None else everything)(root, manifest, columns)
+    with tempfile.TemporaryDirectory(prefix="shardmill-transform-") as name:
+        work = Path(name)
+        (work / FILE_NAME).write_bytes(json_file.encode(manifest))
+        if program is not None:
+            (work / PROGRAM_FILE).write_text(program, encoding="utf-8")
+        with process.analyzing(name) as pipe, pa.ipc.new_stream(pipe, columns) as stream:
+            _send(batches, stream)
+        storage.copy_tree(str(work / RESULT_FOLDER), folder)
 
 
 def schema(manifest: Manifest, *, automatic: bool) -> pa.Schema:
@@ -76,16 +94,16 @@ def sample(root: str, manifest: Manifest, schema: pa.Schema) -> Iterator[pa.Reco
                 break
 
 
-def with_head_start(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Reads on while tensorflow-transform loads, which takes seconds and only one core."""
-    ready: deque[pa.RecordBatch] = deque()
-    size = 0
-    while size < HEAD_START_BYTES and (batch := next(batches, None)) is not None:
-        ready.append(batch)
-        size += batch.nbytes
-    while ready:
-        yield ready.popleft()
-    yield from batches
+def _send(batches: Iterator[pa.RecordBatch], stream: pa.ipc.RecordBatchStreamWriter) -> None:
+    """Reads on while tensorflow-transform builds its graph, which takes seconds and one core."""
+    with ThreadPoolExecutor(1) as sender:
+        unsent: deque[Future[None]] = deque()
+        for batch in batches:
+            unsent.append(sender.submit(stream.write_batch, batch))
+            if len(unsent) > BATCHES_AHEAD:
+                unsent.popleft().result()
+        for each in unsent:
+            each.result()
 
 
 def _read(
