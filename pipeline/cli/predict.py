@@ -1,11 +1,32 @@
 """`shardmill predict`: one JSON line for each raw record or image."""
 
+import os
+import re
 import sys
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from typing import BinaryIO
 
 import click
 
+from pipeline.dataset import storage
 from pipeline.errors import BadSettings, Failure
+
+
+def _is_stream(path: str) -> bool:
+    """A pipe, a device or an open descriptor, which a new file must not be renamed over."""
+    is_descriptor = re.match(r"/dev/(std|fd/)|/proc/", path)
+    return bool(is_descriptor) or (os.path.exists(path) and not os.path.isfile(path))
+
+
+def _resolved(path: str) -> str:
+    """The file behind a link is replaced, and the link stays."""
+    return path if storage.is_remote(path) or _is_stream(path) else os.path.realpath(path)
+
+
+def _opened(output: str | None) -> AbstractContextManager[BinaryIO]:
+    if not output:
+        return nullcontext(sys.stdout.buffer)
+    return open(output, "ab") if _is_stream(output) else storage.create(output)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -47,7 +68,6 @@ def command(
     if beam_args and not runner:
         raise BadSettings(f"Unknown flag {beam_args[0]}. Beam's flags need --runner.")
 
-    from pipeline.dataset import storage
     from pipeline.inputs.listing import list_inputs
     from pipeline.model import card
     from pipeline.stages.predict import batches, stream
@@ -61,10 +81,12 @@ def command(
     if records is not None:
         described.recipe.records = records or None
     listing = list_inputs(inputs)
-    output = output and storage.absolute(output)
+    output = output and _resolved(storage.absolute(output))
     batches.check(listing, described, output)
 
     if runner and output:
+        if _is_stream(output):
+            raise BadSettings(f"With --runner, --output must be a file, and {output} is not.")
         from pipeline.stages.predict import graph
 
         given = location | {"runner": runner}
@@ -75,7 +97,7 @@ def command(
             answered = stream.from_endpoint(endpoint, described, listing, **location)
         else:
             answered = stream.from_model(folder, described, listing)
-        with storage.create(output) if output else nullcontext(sys.stdout.buffer) as file:
+        with _opened(output) as file:
             tally = batches.write(answered, file)
     if not tally.predicted:
         raise Failure(
