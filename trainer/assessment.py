@@ -23,7 +23,11 @@ SHOWN_LETTERS = 300
 
 def assess(model: Model, source: Source, split: str) -> tuple[job.Figures, list[job.Mistake]]:
     """Classes are matched by name. One that the model does not know counts as a mistake."""
-    _check_comparable(model, source)
+    if reason := model.card.why_unfit(source.manifest):
+        raise Failure(
+            f"The model cannot be evaluated on {source.root}: {reason}. "
+            "Train a new model on this dataset."
+        )
     objective, known = Objective(source), model.card.label
     classes = list(dict.fromkeys(known.classes + source.label.classes))
     column = {name: index for index, name in enumerate(classes)}
@@ -65,26 +69,6 @@ def assess(model: Model, source: Source, split: str) -> tuple[job.Figures, list[
         for loss, record, truth, predicted in worst
     ]
     return tally.figures_by_class(), mistakes
-
-
-def _check_comparable(model: Model, source: Source) -> None:
-    card, dataset = model.card, source.manifest
-    aspects = [
-        ("input", card.recipe.kind, dataset.recipe.kind),
-        ("label", card.label.name, source.label.name),
-        ("task", card.label.task, source.label.task),
-        *(
-            (f"feature {name!r}", card.features[name].type, dataset.features[name].type)
-            for name in card.inputs
-            if name in card.features and name in dataset.features
-        ),
-    ]
-    for what, learned, found in aspects:
-        if learned != found:
-            raise Failure(
-                f"The model cannot be evaluated on {source.root}: its {what} is {learned}, "
-                f"and the dataset's is {found}. Train a new model on this dataset."
-            )
 
 
 def _shown(source: Source, record: bytes) -> tuple[dict[str, list], bytes | None]:

@@ -43,15 +43,12 @@ def _in_a_bucket(folder: str, staging_bucket: str | None) -> str:
         )
     if storage.is_remote(folder):
         return folder
-    if not staging_bucket:
-        raise BadSettings(f"{folder} is local. Give --staging-bucket gs://BUCKET to upload it to.")
-    require_remote(staging_bucket, "--staging-bucket")
     files = storage.walk(folder)
     content = hashlib.sha256()
     for file in files:
         for chunk in storage.stream(file.path):
             content.update(chunk)
-    staged = storage.join(staging_bucket, "models", content.hexdigest()[:16])
+    staged = storage.join(str(staging_bucket), "models", content.hexdigest()[:16])
     if len(storage.walk(staged)) != len(files):
         storage.copy_tree(folder, staged)
     return staged
@@ -95,13 +92,24 @@ def _find_or_create(client: Any, name: str, location: Location) -> Any:
     return find() or services.create_once(create, find)
 
 
+def check(folder: str, settings: DeploySettings) -> tuple[Location, hardware.Machine]:
+    """Where and on what a model from `folder` would run. The model need not exist yet."""
+    if settings.max_replicas and settings.max_replicas < settings.min_replicas:
+        raise BadSettings(
+            f"--max-replicas {settings.max_replicas} is below --min-replicas "
+            f"{settings.min_replicas}."
+        )
+    if not storage.is_remote(folder):
+        if not settings.staging_bucket:
+            raise BadSettings(f"{folder} is local. Give --staging-bucket gs://B to upload it to.")
+        require_remote(settings.staging_bucket, "--staging-bucket")
+    return endpoint.locate(settings.endpoint, settings.project, settings.region), _machine(settings)
+
+
 def deploy(model_folder: str, settings: DeploySettings) -> str:
     """Returns the endpoint's full name once the model has all of its traffic."""
-    location = endpoint.locate(settings.endpoint, settings.project, settings.region)
-    machine = _machine(settings)
+    location, machine = check(model_folder, settings)
     replicas = settings.min_replicas, settings.max_replicas or settings.min_replicas
-    if replicas[0] > replicas[1]:
-        raise BadSettings(f"--max-replicas {replicas[1]} is below --min-replicas {replicas[0]}.")
     folder = _in_a_bucket(storage.absolute(model_folder), settings.staging_bucket)
     # Only the trainer's image has CUDA, which would triple the size of the serving image.
     image = settings.image or location.image("trainer" if machine.gpus else "serving")

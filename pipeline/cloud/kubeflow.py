@@ -22,9 +22,9 @@ class Step(NamedTuple):
 def _task(step: Step, config_path: str, location: Location, for_cluster: bool) -> dsl.PipelineTask:
     def container():  # type: ignore[no-untyped-def]  # kfp reads an annotation as an output.
         command = ["python", "-P", "-m", "pipeline.cli", "refresh"]
-        return dsl.ContainerSpec(
-            step.image, command, ["--config", config_path, "--step", step.name]
-        )
+        needs = ["--require_gpu"] if step.gpus else []
+        flags = ["--config", config_path, *needs, "--step", step.name]
+        return dsl.ContainerSpec(step.image, command, flags)
 
     container.__name__ = step.name
     task = dsl.container_component(container)()

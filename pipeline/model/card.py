@@ -1,9 +1,12 @@
 """shardmill.json: what an exported model needs to know of its dataset, which may be long gone."""
 
+import json
+import math
+
 import msgspec
 
 from pipeline.dataset import job, json_file, storage
-from pipeline.dataset.manifest import Feature, Label, Recipe, Splitting
+from pipeline.dataset.manifest import Feature, Label, Manifest, Recipe, Splitting
 from pipeline.errors import Failure
 
 
@@ -28,6 +31,32 @@ class Card(msgspec.Struct):
         if self.recipe.kind == "images":
             return 32
         return max(32, min(2048, 1_000_000 // max(1, len(self.label.classes))))
+
+    def why_unfit(self, dataset: Manifest) -> str | None:
+        """What keeps the dataset's records from being those that this model learned to read."""
+        mine, theirs, label = self.recipe, dataset.recipe, dataset.label
+        aspects: list[tuple[str, object, object]] = [
+            ("the kind of input", mine.kind, theirs.kind),
+            ("the label", self.label.name, label and label.name),
+            ("the task", self.label.task, label and label.task),
+        ]
+        for name in filter(self.features.__contains__, self.inputs):
+            found = dataset.features.get(name)
+            aspects += [(f"the type of {name!r}", self.features[name].type, found and found.type)]
+        for name in self.label.name, *self.inputs:
+            aspects += [(f"the path of {name!r}", _path(mine, name), _path(theirs, name))]
+        if 0 < theirs.image_size < (mine.image_size or math.inf):  # It can shrink, but not enlarge.
+            aspects += [("the image size", mine.image_size, theirs.image_size)]
+        for what, learned, now in aspects:
+            if learned != now:
+                return f"{what} changed from {learned} to {now or 'none'}"
+        return None
+
+
+def _path(recipe: Recipe, name: str) -> str:
+    """The same whether the field was inferred, named or spelled out."""
+    path = recipe.paths.get(name, name)
+    return name if path == json.dumps(name) else path
 
 
 def load(folder: str) -> Card:

@@ -71,18 +71,7 @@ def why_void(trained_on: Card, dataset: Manifest) -> str | None:
     ):
         if old != new:
             return f"the {what} changed, so the current model may have trained on test records"
-    if not dataset.label or (trained_on.label.name, trained_on.label.task) != (
-        dataset.label.name,
-        dataset.label.task,
-    ):
-        return "the label changed"
-    for name in trained_on.inputs:
-        if (
-            name not in dataset.features
-            or dataset.features[name].type != trained_on.features[name].type
-        ):
-            return f"the current model reads {name!r}, which has gone or changed its type"
-    return None
+    return trained_on.why_unfit(dataset)
 
 
 def _key(of: Card | Manifest) -> object:

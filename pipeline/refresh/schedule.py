@@ -1,16 +1,19 @@
 """A refresh as steps that run unattended on other machines."""
 
 import hashlib
+import sys
 from dataclasses import asdict
 
 from pipeline.cloud import hardware
 from pipeline.cloud.kubeflow import Step
 from pipeline.cloud.location import Location, require_remote
 from pipeline.cloud.schedule_settings import ScheduleSettings
-from pipeline.cloud.training import checks, submit
+from pipeline.cloud.training import checks
 from pipeline.cloud.training.program import Program
 from pipeline.dataset import storage
+from pipeline.errors import BadSettings, Failure
 from pipeline.inputs.listing import split_and_path
+from pipeline.refresh import preflight
 from pipeline.refresh.config import RefreshConfig
 from pipeline.refresh.steps import STEPS
 from pipeline.stages.runner import Runner
@@ -29,15 +32,24 @@ def check(config: RefreshConfig, location: Location, *, dry_run: bool) -> None:
     for key, path in paths:
         if path:
             require_remote(path, f"The config's {key}")
-    program = Program(settings.output, config.work_dir, config.train)
-    if vertex:
-        placed = vertex.model_copy(update=asdict(location) | vertex.model_dump(exclude_none=True))
-        submit.prepare("refresh", program, placed, dry_run=True)
-    else:
-        checks.paths(program, [])
-        checks.built_in(program.arguments(None), flags_only=True)
-    if not dry_run:  # For Dataflow, this tries the bucket.
-        Runner([f"--project={location.project}", f"--region={location.region}", *config.beam_args])
+    if not vertex:  # The step's own container cannot reach this machine's files either.
+        checks.paths(Program(settings.output, config.work_dir, config.train), [])
+    placed = {
+        name: section.model_copy(update=asdict(location) | section.model_dump(exclude_none=True))
+        for name, section in {"vertex": vertex, "deploy": config.deploy}.items()
+        if section
+    }
+    preflight.check_sections(config.model_copy(update=placed))
+    if dry_run:
+        return
+    # For Dataflow, this tries the bucket.
+    Runner([f"--project={location.project}", f"--region={location.region}", *config.beam_args])
+    try:
+        preflight.check_input(settings)
+    except BadSettings:
+        raise
+    except Failure as error:  # It may arrive before the first run.
+        print(f"The input could not be checked: {error}", file=sys.stderr)
 
 
 def share(config_path: str, folder: str, *, dry_run: bool) -> str:

@@ -2,23 +2,24 @@
 
 work_dir/
   current.json    the promoted model; replaced atomically
+  deployed.json   the promotion that the endpoint serves
   jobs/NAME/      one training job for each dataset version and training config
   runs/NAME.json  what became of that job
 """
 
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from typing import Literal
 
 import msgspec
 
-from pipeline.cloud.training import checks, local
+from pipeline.cloud.training import local
 from pipeline.cloud.training.program import Program
 from pipeline.dataset import job, json_file, manifest, storage
 from pipeline.dataset.manifest import Counts, Manifest
 from pipeline.errors import DataCheckFailed, Failure, HeldBack
-from pipeline.refresh import compare, lease
+from pipeline.refresh import compare, lease, preflight
 from pipeline.refresh.compare import Comparison
 from pipeline.refresh.config import RefreshConfig
 from pipeline.report import job_page
@@ -28,6 +29,7 @@ from pipeline.stages.run import preprocess
 
 STEPS = ("preprocess", "train", "promote")
 CURRENT_FILE = "current.json"
+DEPLOYED_FILE = "deployed.json"
 
 Status = Literal["promoted", "unchanged", "done", "held_back", "data_check_failed", "failed"]
 
@@ -39,13 +41,18 @@ class Promoted(msgspec.Struct):
     promoted: str
 
 
+class Deployed(msgspec.Struct):
+    promotion: Promoted
+    settings: str
+    """A fingerprint of the `deploy` section."""
+    endpoint: str
+
+
 class Record(msgspec.Struct, omit_defaults=True):
     """What is known of one job."""
 
     steps: dict[str, str] = {}
     comparison: Comparison | None = None
-    deployed_as: str | None = None
-    endpoint: str | None = None
 
 
 class Summary(msgspec.Struct):
@@ -62,25 +69,30 @@ class Summary(msgspec.Struct):
 
 
 class Refresh:
-    def __init__(self, config: RefreshConfig, *, accept_data: bool, force_promote: bool) -> None:
+    def __init__(
+        self, config: RefreshConfig, *, accept_data: bool, force_promote: bool, require_gpu: bool
+    ) -> None:
         self.summary = Summary()
         self._config, self._accept_data, self._force = config, accept_data, force_promote
+        self._require_gpu = require_gpu
         self._root = storage.absolute(config.settings.output)
         self._step = STEPS[0]
 
     def run(self, steps: Collection[str]) -> None:
         """Fills in `summary`, also when it raises."""
+        self._step = next(step for step in STEPS if step in steps)
         try:
+            preflight.check_sections(self._config)
             if "preprocess" in steps:
-                self._check_trainer_flags()
+                preflight.check_input(self._config.settings)
                 dataset = self._preprocess()
             else:
                 dataset = manifest.load(self._root)
             self.summary.dataset_version, self.summary.counts = dataset.version, dataset.counts
             compare.metric_for(dataset, self._config.promote)
             if {"train", "promote"} & set(steps):
-                with lease.hold(self._config.work_dir):
-                    self._use(dataset, steps)
+                with lease.hold(self._config.work_dir) as confirm:
+                    self._use(dataset, steps, confirm)
         except BaseException as error:
             kinds: dict[type, Status] = {
                 DataCheckFailed: "data_check_failed",
@@ -90,19 +102,16 @@ class Refresh:
             self.summary.steps.setdefault(self._step, "failed")
             raise
 
-    def _check_trainer_flags(self) -> None:
-        """A typing error in `train` must not surface only once preprocessing is paid for."""
-        if self._config.train:
-            checks.built_in_flags(["--data", self._root, "--job-dir", "-", *self._config.train])
-
     def _preprocess(self) -> Manifest:
         config = self._config
         limits = None if self._accept_data else Limits(**config.check.model_dump())
-        outcome = preprocess(config.settings, config.beam_args, limits=limits, show_progress=True)
+        outcome = preprocess(config.settings, config.beam_args, limits=limits, as_command=True)
         self.summary.steps["preprocess"] = "published" if outcome.is_new else "unchanged"
         return outcome.manifest
 
-    def _use(self, dataset: Manifest, steps: Collection[str]) -> None:
+    def _use(
+        self, dataset: Manifest, steps: Collection[str], confirm_lease: Callable[[], None]
+    ) -> None:
         name = f"{dataset.version}-{fingerprint(self._config.train)[:6]}"
         self.summary.job_dir = self._path("jobs", name)
         record_path = self._path("runs", f"{name}.json")
@@ -111,8 +120,13 @@ class Refresh:
             if "train" in steps:
                 self._train(dataset, name)
             if "promote" in steps:
-                self._promote(dataset, name, record)
-                self._deploy(name, record)
+                confirm_lease()
+                try:
+                    self._promote(dataset, name, record)
+                except HeldBack:
+                    self._deploy()  # The current model's own deployment may have failed.
+                    raise
+                self._deploy()
         finally:
             record.steps |= {self._step: "failed"} | self.summary.steps
             json_file.write(record_path, record)
@@ -128,7 +142,9 @@ class Refresh:
 
             submit.train(f"refresh-{name}", program, self._config.vertex)
         else:
-            local.train(program, stdout=sys.stderr)
+            local.train(
+                program.requiring_gpu() if self._require_gpu else program, stdout=sys.stderr
+            )
         job_page.write(job_dir)
         self.summary.steps["train"] = "trained"
 
@@ -169,18 +185,21 @@ class Refresh:
                 f"The new model was not promoted, as {why}. --promote promotes it anyway."
             )
 
-    def _deploy(self, name: str, record: Record) -> None:
-        if not (settings := self._config.deploy):
+    def _deploy(self) -> None:
+        """Brings the endpoint up to the promoted model, whichever run promoted it."""
+        settings, current = self._config.deploy, json_file.read(self._path(CURRENT_FILE), Promoted)
+        if not (settings and current):
             return
-        self._step, wanted = "deploy", fingerprint(settings.model_dump())
-        outcome = "unchanged"
-        if record.deployed_as != wanted or self.summary.status == "promoted":
+        self._step, path, outcome = "deploy", self._path(DEPLOYED_FILE), "unchanged"
+        wanted, done = fingerprint(settings.model_dump()), json_file.read(path, Deployed)
+        if not done or (done.promotion, done.settings) != (current, wanted):
             from pipeline.cloud.deploy import deploy
 
-            record.deployed_as = None
-            record.endpoint = deploy(self._path("jobs", name, job.MODEL), settings)
-            record.deployed_as, outcome = wanted, "deployed"
-        self.summary.steps["deploy"], self.summary.endpoint = outcome, record.endpoint
+            storage.delete(path)  # After a failure midway, what the endpoint serves is unknown.
+            endpoint = deploy(self._path("jobs", current.job, job.MODEL), settings)
+            done, outcome = Deployed(current, wanted, endpoint), "deployed"
+            json_file.write(path, done)
+        self.summary.steps["deploy"], self.summary.endpoint = outcome, done.endpoint
 
     def _path(self, *parts: str) -> str:
         return storage.join(self._config.work_dir, *parts)

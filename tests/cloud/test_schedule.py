@@ -62,6 +62,7 @@ def test_the_training_step_asks_each_platform_for_its_gpu(google, emulator, sche
         asked = []
         for _, container in steps(spec):
             gpu = container.get("resources", {}).get("accelerator", {})
+            assert ("--require_gpu" in container["args"]) == bool(gpu)
             asked.append(
                 (container["args"][-1], container["image"], gpu.get("type"), gpu.get("count"))
             )
@@ -106,11 +107,20 @@ def test_the_steps_run_through_dataflow_and_vertex_ai(google, emulator, bucket, 
         ({"vertex": {"scale_tier": "BASIC_TPU"}}, "TPU build"),
         ({"train": {"epoks": 3}}, "--epoks"),
         ({"runner": "DataflowRunner"}, "needs a bucket"),
+        ({"deploy": {"endpoint": "moose", "accelerator": "l5"}}, "not a GPU"),
+        ({"vertex": {"master_image_uri": "example.test/mine"}}, "your own trainer"),
     ],
 )
 def test_what_would_fail_in_the_night_is_refused_now(google, schedule, changes, message):
     with pytest.raises(BadSettings, match=message):
         schedule("--cron", "0 3 * * *", **changes)
+    assert google.requests == []
+
+
+def test_an_input_that_is_already_there_is_looked_at(google, emulator, bucket, schedule):
+    write_rows(emulator.local(f"{bucket}/raw/rows.json.bz2"), 10)
+    with pytest.raises(BadSettings, match="has no label"):
+        schedule("--cron", "0 3 * * *", label=None)
     assert google.requests == []
 
 

@@ -1,16 +1,19 @@
 import json
 import random
+import time
 
 import msgspec
 import pytest
 import yaml
 
+from pipeline.cloud.training import local
 from pipeline.dataset import manifest, storage
-from pipeline.dataset.manifest import Splitting
-from pipeline.errors import BadSettings, Conflict
+from pipeline.dataset.manifest import Feature, Recipe, Splitting
+from pipeline.errors import BadSettings, Conflict, Failure, HeldBack
 from pipeline.model.card import Card
-from pipeline.refresh import compare, config, lease
+from pipeline.refresh import compare, config, lease, steps
 from pipeline.refresh.compare import Comparison
+from tests.cloud.samples import write_dataset, write_finished_job
 from tests.commands import shardmill
 from tests.datasets import convert, write
 
@@ -21,6 +24,14 @@ def day(number, count, classes="ab"):
     return [
         {"id": f"{number}-{n}", "x": x, "y": classes[abs(x) > 0.5]} for n, x in enumerate(sizes)
     ]
+
+
+def run(folder, values, only=steps.STEPS, require_gpu=False):
+    """In this process. Returns the summary."""
+    loaded = config.load(str(write(folder / "job.yaml", yaml.safe_dump(values))))
+    refresh = steps.Refresh(loaded, accept_data=False, force_promote=False, require_gpu=require_gpu)
+    refresh.run(only)
+    return refresh.summary
 
 
 def test_night_after_night(tmp_path):
@@ -123,6 +134,33 @@ def test_a_change_of_key_seed_or_splits_voids_the_comparison(tmp_path):
         assert word in compare.why_void(msgspec.structs.replace(card, splitting=splitting), now)
 
 
+@pytest.mark.parametrize(
+    ("before", "now", "reason"),
+    [
+        (Recipe("json"), Recipe("json", {"x": '"x"', "y": "y", "new": "a.b"}), None),
+        (
+            Recipe("json", {"x": "a.usd"}),
+            Recipe("json", {"x": "a.cents"}),
+            "the path of 'x' changed from a.usd to a.cents",
+        ),
+        (Recipe("json"), Recipe("json", {"y": "z"}), "the path of 'y' changed from y to z"),
+        (Recipe("images", image_size=64), Recipe("images", image_size=256), None),
+        (
+            Recipe("images", image_size=256),
+            Recipe("images", image_size=64),
+            "the image size changed from 256 to 64",
+        ),
+    ],
+)
+def test_inputs_that_the_model_never_learned_void_the_comparison(tmp_path, before, now, reason):
+    features = {name: Feature("float") for name in ("id", "x", "y")}
+    data = manifest.load(write_dataset(str(tmp_path), recipe=now, features=features))
+    card = Card(data.dataset_id, "v", before, data.splitting, features, data.label, ["x"])
+    assert compare.why_void(card, data) == reason
+    card.features = features | {"x": Feature("text")}
+    assert compare.why_void(card, data) == "the type of 'x' changed from text to float"
+
+
 def test_records_that_change_split_void_the_comparison(tmp_path):
     def publish(*inputs):
         convert(list(inputs), tmp_path / "out", label="y")
@@ -162,6 +200,81 @@ def test_a_bad_config(tmp_path, extra, message):
         config.load(str(write(tmp_path / "job.yaml", f"input: a\noutput: b\n{extra}")))
 
 
+SEARCH = "{hyperparameters: {params: [{parameterName: seed, type: DISCRETE, discreteValues: [1]}]}}"
+IN_A_BUCKET = {"output": "gs://b/out"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"label": None}, "Give its config a `label`"),
+        ({"transform": "none"}, "needs a transform"),
+        ({"splits": "train=0.9,eval=0.1"}, "needs the test split"),
+        ({"input": "train=in.jsonl"}, "needs the test split"),
+        ({"train": {"epochs": False}}, "--epochs"),
+        ({"vertex": {"machine_type": "huge"}} | IN_A_BUCKET, "not a machine type"),
+        ({"vertex": {"config": "search.yaml"}} | IN_A_BUCKET, "asks for a search"),
+        ({"deploy": {"endpoint": "e"}}, "Give --staging-bucket"),
+        ({"deploy": {"endpoint": "e", "accelerator": "l5"}} | IN_A_BUCKET, "not a GPU"),
+        ({"deploy": {"endpoint": "e", "min_replicas": 2, "max_replicas": 1}}, "is below"),
+    ],
+)
+def test_a_mistake_is_found_before_anything_is_paid_for_or_published(
+    google, emulator, tmp_path, monkeypatch, changes, message
+):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "search.yaml", f"trainingInput: {SEARCH}")
+    write(tmp_path / "in.jsonl", day(0, 30))
+    usual = {"input": "in.jsonl", "output": "out", "label": "y"}
+    with pytest.raises(BadSettings, match=message):
+        run(tmp_path, usual | {"project": "p", "region": "us-east1"} | changes)
+    assert google.requests == emulator.requests == []
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture
+def untrained(bucket, monkeypatch):
+    """A config whose trainer only notes its flags and leaves a job's files, and those flags."""
+
+    def train(program, **_):
+        flags.append(program.args)
+        write_finished_job(program.job_dir)
+
+    flags = []
+    monkeypatch.setattr(local, "train", train)
+    monkeypatch.setattr(steps.job_page, "write", id)
+    write_dataset(f"{bucket}/data", splits={"test": manifest.Split(1, [])})
+    return {"input": "unused", "output": f"{bucket}/data"}, flags
+
+
+def test_a_step_that_requires_a_gpu_trains_the_job_that_the_next_promotes(untrained, tmp_path):
+    values, flags = untrained
+    run(tmp_path, values, ["train"], require_gpu=True)
+    assert flags == [["--require_gpu"]]
+    assert run(tmp_path, values, ["promote"]).status == "promoted"
+
+
+def test_a_failed_deployment_is_retried_while_a_later_model_is_held_back(
+    google, untrained, tmp_path, monkeypatch
+):
+    values = untrained[0] | {"deploy": {"endpoint": "e", "project": "p", "region": "us-east1"}}
+    google.endpoints.is_healthy = False
+    with pytest.raises(Failure, match="The deployment failed"):
+        run(tmp_path, values, ["train", "promote"])
+
+    google.endpoints.is_healthy = True
+    write_dataset(values["output"], version="v2", splits={"test": manifest.Split(1, [])})
+    monkeypatch.setattr(compare, "compare", lambda *_: Comparison("v1", "accuracy", 0, 0.1, 0.9))
+    for is_deployed_again in True, False:
+        google.requests.clear()
+        with pytest.raises(HeldBack):
+            run(tmp_path, values, ["train", "promote"])
+        assert bool(google.requests) == is_deployed_again
+    [endpoint], [[version]] = google.endpoints.all.values(), google.endpoints.models.values()
+    assert list(endpoint["trafficSplit"].values()) == [100]
+    assert "/jobs/v1-" in version["artifactUri"]
+
+
 @pytest.mark.parametrize("where", ["local", "bucket"])
 def test_a_living_refresh_holds_its_folder_and_a_dead_one_does_not(
     where, bucket, tmp_path, monkeypatch
@@ -171,3 +284,22 @@ def test_a_living_refresh_holds_its_folder_and_a_dead_one_does_not(
     storage.write(f"{folder}/.lease", b"left by a run that was killed")
     with lease.hold(folder), pytest.raises(Conflict, match="Another refresh"), lease.hold(folder):
         pass
+
+
+def test_a_holder_that_has_lost_its_lease_leaves_it_alone(bucket, monkeypatch):
+    monkeypatch.setattr(lease, "BEAT_SECONDS", 0.02)
+    with lease.hold(bucket) as confirm:
+        confirm()
+        storage.write(f"{bucket}/.lease", b"another's")
+        time.sleep(0.1)
+        with pytest.raises(Conflict, match="Another refresh"):
+            confirm()
+    assert storage.read(f"{bucket}/.lease") == b"another's"
+
+
+def test_a_lease_that_was_given_up_is_taken_without_a_wait(bucket):
+    started = time.monotonic()
+    for _ in range(2):
+        with lease.hold(bucket) as confirm:
+            confirm()
+    assert time.monotonic() - started < lease.BEAT_SECONDS
