@@ -1,7 +1,8 @@
 """A dataset's splits as `tf.data.Dataset`s."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import tensorflow as tf
@@ -17,7 +18,8 @@ RUN_BYTES = 256 << 10
 """Records travel in runs, as each step of a pipeline costs as much for one as for hundreds."""
 RUNS_MIXED = 32
 BATCHES_AHEAD = 4
-"""Left to tune itself, prefetching fills spare memory."""
+SHARDS_AT_ONCE = 16
+CORES = os.cpu_count()
 
 _DTYPES = {"int": tf.int64, "float": tf.float32}
 
@@ -46,15 +48,32 @@ def load_split(
         for name, feature in features.items()
         if feature.num_present == total and not feature.is_list
     }
-    batches = source.records(split, batch_size, seed=seed if training else None).map(
-        lambda records: tf.io.parse_example(records, spec), tf.data.AUTOTUNE
-    )
-    if source.manifest.recipe.kind == "images":
-        batches = batches.map(
-            lambda batch: batch | {"image": pictures.decode(batch[IMAGE], image_side, training)},
-            tf.data.AUTOTUNE,
-        )
-    return batches.prefetch(BATCHES_AHEAD)
+
+    def prepare(records: tf.Tensor, seed: tf.Tensor | None) -> dict[str, tf.Tensor]:
+        batch = tf.io.parse_example(records, spec)
+        if source.manifest.recipe.kind == "images":
+            batch["image"] = pictures.decode(batch[IMAGE], image_side, seed)
+        return batch
+
+    shuffle = seed if training else None
+    return prepared(source.records(split, batch_size, seed=shuffle), prepare, shuffle)
+
+
+def prepared(
+    batches: tf.data.Dataset,
+    prepare: Callable[[tf.Tensor, tf.Tensor | None], object],
+    seed: int | None = None,
+) -> tf.data.Dataset:
+    """Maps the batches on all cores. Each gets a seed of its own, so a run can be repeated."""
+    if seed is None:
+        mapped = batches.map(lambda batch: prepare(batch, None), CORES)
+    else:
+        seeds = tf.data.Dataset.random(seed, rerandomize_each_iteration=True).batch(2, True)
+        mapped = tf.data.Dataset.zip(batches, seeds).map(prepare, CORES)
+    # Left to tune itself, tf.data fills spare memory, and can stall for seconds as a pass ends.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return mapped.prefetch(BATCHES_AHEAD).with_options(options)
 
 
 def ragged_spec(features: dict[str, Feature], names: Iterable[str]) -> dict[str, object]:
@@ -143,7 +162,7 @@ class Source:
             return files.flat_map(read).rebatch(batch_size)
         return (
             files.shuffle(len(paths), seed)
-            .interleave(read, cycle_length=16, num_parallel_calls=tf.data.AUTOTUNE)
+            .interleave(read, SHARDS_AT_ONCE, num_parallel_calls=SHARDS_AT_ONCE)
             .shuffle(4 * RUNS_MIXED, seed)
             .rebatch(run * RUNS_MIXED)
             .repeat(None if endless else 1)

@@ -11,30 +11,34 @@ TRIM = 8
 """A crop leaves out up to an eighth of the shorter side. So 224 of 256 needs no resizing."""
 
 
-def decode(encoded: tf.Tensor, side: int, jitter: bool = False) -> tf.Tensor:
-    one = _whole if side <= THUMBNAIL_SIDE else _crop
+def decode(encoded: tf.Tensor, side: int, seed: tf.Tensor | None = None) -> tf.Tensor:
+    """The middle of each picture or, with a `seed` of two numbers, a place at random."""
+    one = _crop if side > THUMBNAIL_SIDE else _whole if seed is None else _shifted
+    shape = [tf.size(encoded), 2]
+    places = tf.fill(shape, 0.5) if seed is None else tf.random.stateless_uniform(shape, seed)
     return tf.map_fn(
-        lambda picture: tf.ensure_shape(one(picture, side, jitter), [side, side, 3]),
-        encoded,
+        lambda each: tf.ensure_shape(one(each[0], each[1], side), [side, side, 3]),
+        (encoded, places),
         fn_output_signature=tf.uint8,
     )
 
 
-def _whole(encoded: tf.Tensor, side: int, jitter: bool) -> tf.Tensor:
-    pixels = _resized(_pixels(encoded), side)
-    if not jitter:
-        return pixels
+def _whole(encoded: tf.Tensor, _place: tf.Tensor, side: int) -> tf.Tensor:
+    return _resized(_pixels(encoded), side)
+
+
+def _shifted(encoded: tf.Tensor, place: tf.Tensor, side: int) -> tf.Tensor:
+    pixels = _whole(encoded, place, side)
     margin = side // 16
     padded = tf.pad(pixels, [[margin, margin], [margin, margin], [0, 0]], "SYMMETRIC")
-    top, left = tf.unstack(tf.random.uniform([2], 0, 2 * margin + 1, tf.int32))
+    top, left = tf.unstack(tf.cast(place * (2 * margin + 1), tf.int32))
     return tf.slice(padded, [top, left, 0], [side, side, 3])
 
 
-def _crop(encoded: tf.Tensor, side: int, jitter: bool) -> tf.Tensor:
+def _crop(encoded: tf.Tensor, place: tf.Tensor, side: int) -> tf.Tensor:
     def window(shape: tf.Tensor) -> tf.Tensor:
         shorter = tf.reduce_min(shape[:2])
         size = tf.maximum(shorter - shorter // TRIM, tf.minimum(shorter, side))
-        place = tf.random.uniform([2]) if jitter else 0.5
         corner = tf.cast(tf.cast(shape[:2] - size, tf.float32) * place + 0.5, tf.int32)
         return tf.concat([corner, [size, size]], axis=0)
 

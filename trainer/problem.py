@@ -6,7 +6,7 @@ from typing import TypeAlias
 import keras
 import tensorflow as tf
 
-from trainer.data import BATCHES_AHEAD, Source
+from trainer.data import Source, prepared
 from trainer.objective import Objective
 
 Inputs: TypeAlias = tf.Tensor | dict[str, tf.Tensor | tf.RaggedTensor]
@@ -35,15 +35,14 @@ class Problem(abc.ABC):
         """The network's input for what the exported model takes: images or examples, as bytes."""
 
     @abc.abstractmethod
-    def prepare(self, records: tf.Tensor, training: bool) -> tuple[Inputs, tf.Tensor]:
-        """The network's input and the targets, for a batch of serialized examples."""
+    def prepare(self, records: tf.Tensor, seed: tf.Tensor | None) -> tuple[Inputs, tf.Tensor]:
+        """The network's input and the targets, for a batch of examples. A `seed` augments it."""
 
     def batches(self, split: str, size: int, seed: int | None = None) -> tf.data.Dataset:
         """This worker's part: once and in order, or with a `seed`, shuffled and without end."""
         training = seed is not None
         records = self.source.records(split, size, part=self.part, seed=seed, endless=training)
-        prepared = records.map(lambda batch: self.prepare(batch, training), tf.data.AUTOTUNE)
-        return prepared.prefetch(BATCHES_AHEAD)
+        return prepared(records, self.prepare, seed)
 
     def head(self) -> keras.layers.Dense:
         """It starts with no opinion, and its outputs are float32 under any precision."""

@@ -9,7 +9,7 @@ import tensorflow as tf
 from pipeline.dataset import job, json_file, manifest, storage
 from pipeline.errors import Failure
 from pipeline.model.saved import Model
-from trainer import images, loop, plan
+from trainer import image_models, loop, plan
 from trainer.assessment import assess
 from trainer.checkpoint import Checkpoint
 from trainer.data import Source
@@ -17,7 +17,7 @@ from trainer.devices import Devices
 from trainer.export import export
 from trainer.problem import Problem
 from trainer.roles import Role
-from trainer.rows import Rows
+from trainer.row_model import Rows
 from trainer.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -58,8 +58,8 @@ def _problem(source: Source, chosen: job.Plan, role: Role) -> Problem:
     if source.manifest.recipe.kind == "json":
         return Rows(source, role.part)
     if chosen.backbone == "none":
-        return images.FromScratch(source, role.part)
-    kind = images.FineTuned if chosen.fine_tune else images.Frozen
+        return image_models.FromScratch(source, role.part)
+    kind = image_models.FineTuned if chosen.fine_tune else image_models.Frozen
     return kind(source, role.part, chosen.backbone)
 
 

@@ -76,6 +76,19 @@ def test_load_split_decodes_images(tmp_path):
     assert batch["image"].numpy().mean(axis=(1, 2)) == pytest.approx(np.array(expected), abs=2)
 
 
+def test_crops_move_from_pass_to_pass_and_the_seed_decides_how(tmp_path):
+    (tmp_path / "photos" / "ramp").mkdir(parents=True)
+    Image.linear_gradient("L").resize((256, 900)).save(tmp_path / "photos" / "ramp" / "a.jpg")
+    data = str(trained.dataset(tmp_path / "photos", tmp_path / "data", splits="train=1"))
+
+    def corners(seed):
+        batches = load_split(data, "train", training=True, seed=seed)
+        return [int(batch["image"][0, 0, 0, 0]) for _ in range(4) for batch in batches]
+
+    assert len(set(corners(1))) > 2
+    assert corners(1) == corners(1) != corners(2)
+
+
 @pytest.mark.parametrize("form", ["JPEG", "PNG"])
 def test_a_crop_is_central_unless_it_is_jittered(form):
     ramp = np.tile(np.linspace(0, 255, 400).astype(np.uint8), (256, 1))
@@ -84,7 +97,7 @@ def test_a_crop_is_central_unless_it_is_jittered(form):
     encoded = tf.constant([file.getvalue()] * 8)
     central = pictures.decode(encoded[:1], 224).numpy()[0, :, :, 0]
     assert central == pytest.approx(ramp[16:240, 88:312].astype(float), abs=2)
-    assert len(set(pictures.decode(encoded, 224, jitter=True).numpy()[:, 0, 0, 0])) > 2
+    assert len(set(pictures.decode(encoded, 224, seed=[0, 1]).numpy()[:, 0, 0, 0])) > 2
 
 
 @pytest.mark.parametrize("side", [28, 112])
@@ -92,5 +105,5 @@ def test_a_crop_is_central_unless_it_is_jittered(form):
 def test_any_shape_of_picture_becomes_a_square(size, side):
     file = io.BytesIO()
     Image.new("RGB", size, "white").save(file, "JPEG")
-    pixels = pictures.decode(tf.constant([file.getvalue()]), side, jitter=True).numpy()
+    pixels = pictures.decode(tf.constant([file.getvalue()]), side, seed=[0, 1]).numpy()
     assert (pixels == np.full((1, side, side, 3), 255)).all()

@@ -17,7 +17,7 @@ from tests import trained
 from tests.commands import shardmill
 from tests.trained import metrics, train
 from trainer.data import Source
-from trainer.rows import Rows
+from trainer.row_model import Rows
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RESNET = "hf://timm/resnet18.a1_in1k"

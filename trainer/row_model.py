@@ -43,7 +43,7 @@ class Rows(Problem):
     def from_raw(self, raw: tf.Tensor) -> Inputs:
         return self._inputs(tf.io.parse_example(raw, self._spec))
 
-    def prepare(self, records: tf.Tensor, training: bool) -> tuple[Inputs, tf.Tensor]:
+    def prepare(self, records: tf.Tensor, seed: tf.Tensor | None) -> tuple[Inputs, tf.Tensor]:
         parsed = tf.io.parse_example(records, self._spec | self.objective.spec)
         return self._inputs(parsed), self.objective.targets(parsed)
 

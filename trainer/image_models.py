@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from pipeline.dataset.manifest import IMAGE, IMAGE_HEIGHT, IMAGE_WIDTH
 from trainer import backbone, pictures
-from trainer.data import WHOLE, Source
+from trainer.data import WHOLE, Source, prepared
 from trainer.problem import Inputs, Problem
 from trainer.progress import REPORT_SECONDS
 
@@ -32,10 +32,10 @@ class _Images(Problem):
     def from_raw(self, raw: tf.Tensor) -> Inputs:
         return pictures.decode(raw, self.side)
 
-    def prepare(self, records: tf.Tensor, training: bool) -> tuple[Inputs, tf.Tensor]:
+    def prepare(self, records: tf.Tensor, seed: tf.Tensor | None) -> tuple[Inputs, tf.Tensor]:
         spec = self.objective.spec | {IMAGE: tf.io.FixedLenFeature([], tf.string)}
         parsed = tf.io.parse_example(records, spec)
-        return pictures.decode(parsed[IMAGE], self.side, training), self.objective.targets(parsed)
+        return pictures.decode(parsed[IMAGE], self.side, seed), self.objective.targets(parsed)
 
 
 class FromScratch(_Images):
@@ -139,6 +139,5 @@ class Frozen(_Images):
 
     def _embedded(self, split: str, part: tuple[int, int]) -> Iterator[np.ndarray]:
         records = self.source.records(split, 16, part=part)
-        prepared = records.map(lambda batch: self.prepare(batch, False), tf.data.AUTOTUNE)
-        for pixels, targets in prepared.prefetch(2):
+        for pixels, targets in prepared(records, self.prepare):
             yield np.concatenate([self._embed(pixels), targets], axis=1)
