@@ -48,6 +48,11 @@ def suggest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     return f" Did you mean {' or '.join(repr(by_folded[n]) for n in near)}?" if near else ""
 
 
+def printable(text: str) -> str:
+    """The control characters in a user's data must not reach the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
 def failure_in(log: str) -> Failure | None:
     """The expected failure that ends a worker's traceback, which runners hand over as text."""
     last = log.rpartition("Traceback (most recent call last)")[2]

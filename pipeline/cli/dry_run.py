@@ -8,7 +8,7 @@ import click
 from rich.filesize import decimal
 
 from pipeline.dataset.manifest import IMAGE
-from pipeline.errors import Failure
+from pipeline.errors import Failure, printable
 from pipeline.inputs import leaves
 from pipeline.report.statistics import FeatureStatistics
 from pipeline.stages.estimate import Estimate, commonest_paths, estimate
@@ -77,19 +77,15 @@ def _lines(job: Job, found: Estimate) -> Iterator[str]:
         sample = found.statistics.get(name, FeatureStatistics()).sample
         shown = [f"{v:.7g}" if isinstance(v, float) else repr(v)[:40] for v in sample[:50]]
         kind = "image" if name == IMAGE else feature.type + " list" * feature.is_list
-        yield f"  {_plain(name):{width}}  {kind:13}  {', '.join(list(dict.fromkeys(shown))[:3])}"
+        yield f"  {printable(name):{width}}  {kind:13}  {', '.join(list(dict.fromkeys(shown))[:3])}"
     if found.classes:
         yield f"\nClasses: {len(found.classes):,}{'' if found.is_exact else ' in the sample'}"
         for name, count in list(found.classes.items())[:_SHOWN]:
-            yield f"  {_plain(name):{width}}  {about}{count:,}"
+            yield f"  {printable(name):{width}}  {about}{count:,}"
     if found.rejects:
         yield "\nRejects, for example"
         for reject in list({r.reason[:30]: r for r in found.rejects}.values())[:_SHOWN]:
             yield f"  {reject.source}: {reject.reason}"
-
-
-def _plain(text: str) -> str:
-    return text if text.isprintable() else repr(text)
 
 
 def _duration(seconds: float) -> str:

@@ -30,10 +30,10 @@ def command(config_path: str | None, beam_args: tuple[str, ...], **given: Any) -
     configured = config.read(config_path) if config_path else {}
     settings, configured_beam_args = parse(configured | flags.given(given))
     all_beam_args = [*configured_beam_args, *beam_args]
-    beam_flags.check(all_beam_args, Settings.model_fields)
     if settings.dry_run:
         from pipeline.cli import dry_run
 
+        beam_flags.check(all_beam_args, Settings.model_fields)
         dry_run.show(prepare(settings))
         return
     outcome = preprocess(settings, all_beam_args, as_command=True)

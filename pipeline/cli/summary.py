@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from rich.filesize import decimal
 
 from pipeline.dataset import storage, transformed
-from pipeline.dataset.manifest import Label, version_folder
+from pipeline.dataset.manifest import REPORT, Label, version_folder
+from pipeline.errors import printable
 from pipeline.stages.run import Outcome
 
 _NAMES_SHOWN = 8
@@ -48,7 +49,7 @@ def _facts(outcome: Outcome) -> Iterator[tuple[str, str]]:
         )
     for path in made.rejects[-1:]:
         yield "rejects", storage.join(outcome.root, path)
-    yield "report", storage.join(outcome.root, version_folder(made.version), "report.html")
+    yield "report", storage.join(outcome.root, version_folder(made.version), REPORT)
 
 
 def _label(label: Label) -> str:
@@ -59,5 +60,5 @@ def _label(label: Label) -> str:
 
 
 def _listed(names: list[str]) -> str:
-    shown = ", ".join(name if name.isprintable() else repr(name) for name in names[:_NAMES_SHOWN])
+    shown = ", ".join(map(printable, names[:_NAMES_SHOWN]))
     return shown + (", ..." if len(names) > _NAMES_SHOWN else "")

@@ -9,6 +9,7 @@ from pipeline.errors import Failure
 
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.json"
+REPORT = "report.html"
 
 Compression = Literal["none", "gzip"]
 FeatureType = Literal["int", "float", "category", "text", "image"]

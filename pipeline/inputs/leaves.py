@@ -80,6 +80,11 @@ class Leaves:
         yield from self._fields(f"{name}.", parents, faults, depth + 1)
 
 
+def is_under(name: str, branches: Collection[str]) -> bool:
+    """Whether the leaf is one of the branches, or lies in one."""
+    return any(branch in branches for branch in _branches(name))
+
+
 def column(objects: list[dict], key: str) -> list:
     return list(map(dict.get, objects, repeat(key)))
 

@@ -1,7 +1,7 @@
 """JSON values to typed Arrow columns. Nothing is rounded, zeroed or respelled without a word."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from enum import IntFlag, auto
@@ -63,6 +63,10 @@ _KINDS = {bool: Kind.BOOL, int: Kind.INT, float: Kind.FLOAT, str: Kind.TEXT, dic
 
 def storage_of(feature_type: FeatureType) -> Storage:
     return feature_type if feature_type in ("int", "float") else "text"
+
+
+def storages_of(types: Mapping[str, FeatureType]) -> dict[str, Storage]:
+    return {name: storage_of(each) for name, each in types.items()}
 
 
 class Spellings:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from pipeline.dataset import examples
 from pipeline.errors import BadRecord
 from pipeline.inputs import paths
+from pipeline.inputs.leaves import is_under
 from pipeline.inputs.rows import FeatureReader
 from pipeline.model.card import Card
 from pipeline.model.items import Item, on_good
@@ -63,4 +64,4 @@ class Preparer:
         if chosen := self._card.recipe.paths:
             used = paths.needed(paths.parse(chosen[name]) for name in self._features)
             return used is None or key in used
-        return any(f"{name}.".startswith(f"{key}.") for name in self._features)
+        return any(is_under(name, [key]) for name in self._features)

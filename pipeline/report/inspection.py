@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from pipeline.dataset import manifest, parsed, storage, transformed
-from pipeline.errors import BadSettings, Failure, FileFault, suggest
+from pipeline.errors import BadSettings, Failure, FileFault, printable, suggest
 from pipeline.inputs import file_kinds, globs
 from pipeline.report import samples
 
@@ -166,13 +166,8 @@ def _files_lines(found: dict[str, Any]) -> Iterator[str]:
 
 
 def _table(title: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    cells = [[_printable(cell) for cell in row] for row in rows]
+    cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    yield f"\n{_printable(title)}"
+    yield f"\n{printable(title)}"
     for row in cells:
         yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
-
-
-def _printable(text: str) -> str:
-    """A record's control characters must not reach the terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

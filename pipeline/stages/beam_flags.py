@@ -1,6 +1,7 @@
 """Beam's own flags. Beam would ignore one that it does not know, so we check them first."""
 
 import argparse
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ from pipeline import config
 from pipeline.errors import BadSettings, suggest
 
 LOCAL_RUNNERS = ("direct", "fnapi")
+_USUAL = re.compile(r"--(?:runner[= ]DirectRunner|direct_num_workers[= ]([1-9][0-9]*))(?!\S)")
+"""A local run's usual flags, which are read without the delay of importing Beam."""
 
 
 def with_underscores(arg: str) -> str:
@@ -53,9 +56,11 @@ def _as_beam_spells(flag: str) -> list[str]:
 
 
 def check(beam_args: Sequence[str], ours: Collection[str] = ()) -> dict[str, Any]:
-    """The values of the flags that were given. With none, Beam is not even imported."""
-    if not (args := [with_underscores(arg) for arg in beam_args]):
-        return {}
+    """The values of the flags that were given."""
+    args = [with_underscores(arg) for arg in beam_args]
+    if not _USUAL.sub("", text := " ".join(args)).strip():
+        counts = [int(count) for count in _USUAL.findall(text) if count]
+        return {"direct_num_workers": counts[-1]} if counts else {}
     given = [arg[2:].partition("=")[0] for arg in args if arg.startswith("--")]
     _check_names(given, ours)
     try:

@@ -8,6 +8,7 @@ import msgspec
 
 from pipeline.dataset.manifest import Counts, Label, Manifest
 from pipeline.errors import DataCheckFailed
+from pipeline.inputs.leaves import is_under
 
 
 class Limits(msgspec.Struct, frozen=True):
@@ -62,8 +63,7 @@ def _records(before: Counts, now: Counts, limits: Limits, alone: bool) -> Iterat
 def _features(previous: Manifest, new: Manifest, limits: Limits, alone: bool) -> Iterator[str]:
     among = new.counts.written - previous.counts.written * alone
     for name, feature in previous.features.items():
-        is_dropped = any(f"{name}.".startswith(f"{each}.") for each in new.recipe.drop)
-        if is_dropped or (new.recipe.paths and name not in new.recipe.paths):
+        if is_under(name, new.recipe.drop) or (new.recipe.paths and name not in new.recipe.paths):
             continue  # The user has stopped asking for it.
         was = feature.num_present / previous.counts.written
         present = new.features[name].num_present if name in new.features else 0

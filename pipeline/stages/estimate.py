@@ -14,17 +14,17 @@ from pipeline.dataset.manifest import Counts, Feature, Reject
 from pipeline.errors import Failure
 from pipeline.inputs import records, survey
 from pipeline.inputs.source import Source
-from pipeline.inputs.values import Kind, storage_of
+from pipeline.inputs.values import Kind, storages_of
 from pipeline.report import measure
 from pipeline.report.statistics import Statistics
-from pipeline.stages import checks, labels, runs, sampling, settle, table
+from pipeline.stages import checks, describe, labels, runs, sampling, settle, table
 from pipeline.stages.extract import Extracted
 from pipeline.stages.plan import Plan
 from pipeline.stages.sampling import Probe
 from pipeline.stages.table import Kinds
 from pipeline.stages.units import Numbered
 
-START_UP_CPU_SECONDS = 2.5
+START_UP_CPU_SECONDS = 1.5
 """Loading Beam, in the launcher and for the local workers."""
 _SLOW_FILE_SECONDS = 2
 
@@ -48,7 +48,7 @@ class Estimate:
 
 def estimate(plan: Plan, files: Sequence[Numbered]) -> Estimate:
     known = plan.known_types
-    probes = sampling.probes(plan, files, {name: storage_of(t) for name, t in known.items()})
+    probes = sampling.probes(plan, files, storages_of(known))
     kinds: Kinds = {}
     for probe in probes:
         table.unite(kinds, probe.tally.kinds)
@@ -81,7 +81,7 @@ def estimate(plan: Plan, files: Sequence[Numbered]) -> Estimate:
         cpu_seconds=START_UP_CPU_SECONDS
         + total([p.cpu_seconds for p in probes])
         + seconds * writing,
-        features=measure.describe_all(kinds, known, plan.rules.declared, statistics),
+        features=describe.features(kinds, known, plan.rules.declared, statistics),
         statistics=statistics,
         classes=kept,
         rejects=[reject.describe(0) for probe in probes for reject in probe.tally.rejects],

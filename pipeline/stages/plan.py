@@ -16,6 +16,9 @@ from pipeline.stages.rules import Rules
 
 T = TypeVar("T")
 
+RESHUFFLE_SHARE = 0.25
+"""Appended shards hold only new records. Past this share, that skews training too much."""
+
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
     root: str

@@ -13,7 +13,7 @@ from pipeline.inputs.files import InputFile
 from pipeline.inputs.values import Kind
 from pipeline.report import dataset_page, measure, statistics
 from pipeline.report.statistics import Statistics
-from pipeline.stages import audit, drift, index, ledger
+from pipeline.stages import audit, describe, drift, index, ledger
 from pipeline.stages.extract.tally import Rejected, describe_position
 from pipeline.stages.index import Index
 from pipeline.stages.plan import Plan
@@ -21,8 +21,6 @@ from pipeline.stages.settle import Harvest
 from pipeline.stages.shuffle import Layout
 from pipeline.stages.transform import feed
 from pipeline.stages.write import Written
-
-REPORT = "report.html"
 
 
 @dataclass
@@ -129,7 +127,7 @@ def publish(plan: Plan, drafted: Draft) -> str:
     measured = msgspec.json.encode(drafted.statistics)
     storage.write(plan.path(plan.folder, statistics.FILE_NAME), measured)
     page = dataset_page.render(plan.root, described, drafted.statistics, plan.previous)
-    storage.write(plan.path(plan.folder, REPORT), page.encode())
+    storage.write(plan.path(plan.folder, manifest.REPORT), page.encode())
     versions.make_current(plan.root, described, plan.previous_stamp)
     versions.sweep(plan.root)
     return described.version
@@ -173,7 +171,7 @@ def _features(plan: Plan, harvest: Harvest, measured: Statistics) -> dict[str, F
         known.setdefault(harvest.label.name, "category")
 
     in_order = {name: kinds[name] for name in plan.rules.recipe.paths or sorted(kinds)}
-    return measure.describe_all(in_order, known, plan.rules.declared, measured)
+    return describe.features(in_order, known, plan.rules.declared, measured)
 
 
 def _duplicate(plan: Plan, example: audit.Example, files: list[InputFile]) -> Duplicate:

@@ -22,7 +22,7 @@ from pipeline.stages import changes, drift, quick_start, rules, transform
 from pipeline.stages.changes import Changes
 from pipeline.stages.drift import Limits
 from pipeline.stages.ledger import Ledger
-from pipeline.stages.plan import Plan, digest
+from pipeline.stages.plan import RESHUFFLE_SHARE, Plan, digest
 from pipeline.stages.runner import Runner
 from pipeline.stages.settings import Settings
 
@@ -67,7 +67,7 @@ def preprocess(
     `as_command` says that the process is ours: it shows progress, and loads only part of Beam.
     """
     inputs = [split_and_path(given)[1] for given in settings.input]
-    runner = Runner(beam_args, paths=[settings.output, *inputs])
+    runner = Runner(beam_args, paths=[settings.output, *inputs], ours=Settings.model_fields)
     job = prepare(settings, limits)
     plan, is_new = job.plan, job.changes.extent != "nothing"
     if limits:
@@ -159,7 +159,7 @@ def _run(job: Job, runner: Runner, as_command: bool) -> None:
     decoder = "json_rows" if plan.rules.recipe.kind == "json" else "image_rows"
     modules = "pipeline.stages.graph", f"pipeline.stages.extract.{decoder}"
     added, everything = sum(f.cost for _, f in new), sum(f.cost for f in job.ledger.files)
-    cost = everything if added > everything / 5 else added  # Large additions lead to a reshuffle.
+    cost = everything if added > everything * RESHUFFLE_SHARE else added
     context = "pipeline.stages.transform.process:loading" if plan.transform else None
     with runner.workers(*modules, worthwhile=cost > _WORTH_WORKERS, context=context):
         with quick_start.importing() if as_command and runner.is_local else nullcontext():

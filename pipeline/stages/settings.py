@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 
 from pipeline import config
 from pipeline.inputs import split_names
+from pipeline.inputs.leaves import is_under
 from pipeline.stages import beam_flags
 
 DeclaredType = Literal["int", "float", "category", "text"]
@@ -154,7 +155,7 @@ class Settings(BaseModel):
     @model_validator(mode="after")
     def _consistent(self) -> "Settings":
         for flag, name in (("--label", self.label), ("--key", self.key)):
-            if name and any(f"{name}.".startswith(f"{dropped}.") for dropped in self.drop):
+            if name and is_under(name, self.drop):
                 raise ValueError(f"--drop would leave out {name!r}, which {flag} needs")
         if self.drop and self.feature:
             raise ValueError("--drop is for inferred features; with --feature, list those to keep")

@@ -11,15 +11,12 @@ from pipeline.dataset import storage
 from pipeline.dataset.manifest import Counts, Label
 from pipeline.errors import Failure
 from pipeline.inputs import leaves, records
-from pipeline.inputs.values import Kind, Storage, storage_of
+from pipeline.inputs.values import Kind, Storage, storage_of, storages_of
 from pipeline.stages import checks, labels, table, units
 from pipeline.stages.extract import Extracted, Task
-from pipeline.stages.plan import Plan
+from pipeline.stages.plan import RESHUFFLE_SHARE, Plan
 from pipeline.stages.table import Kinds
 from pipeline.stages.units import JsonUnit
-
-RESHUFFLE_SHARE = 0.25
-"""Appended shards hold only new records. Past this share, that skews training too much."""
 
 
 @dataclass
@@ -44,7 +41,7 @@ class Harvest:
 
 def first_tasks(plan: Plan, _: object) -> Iterator[Task]:
     for number, unit in enumerate(_units(plan, "units")):
-        yield Task(number, unit, _declared(plan))
+        yield Task(number, unit, storages_of(plan.rules.declared))
 
 
 def settle_types(plan: Plan, _: object, extracted: Iterable[Extracted]) -> FirstPass:
@@ -58,7 +55,7 @@ def settle_types(plan: Plan, _: object, extracted: Iterable[Extracted]) -> First
             if (settled := kinds[name].storage) and not kind.casts_to(settled)
         }
         if unfit:
-            types[number] = _declared(plan) | unfit
+            types[number] = storages_of(plan.rules.declared) | unfit
 
     added = sum(result.tally.counts.written for result in results.values())
     total = added + (plan.previous.counts.written if plan.previous else 0)
@@ -72,11 +69,10 @@ def second_tasks(plan: Plan, first: FirstPass) -> Iterator[Task]:
             if number in first.types:
                 yield Task(number, unit, first.types[number])
     if first.wakes_standby:
-        known = {name: storage_of(each) for name, each in plan.known_types.items()}
         standby = _units(plan, "standby")
         plan.report("read", -1, 0, sum(unit.size for unit in standby))
         for number, unit in enumerate(standby, len(first.results)):
-            yield Task(number, unit, known)
+            yield Task(number, unit, storages_of(plan.known_types))
 
 
 def harvest(plan: Plan, first: FirstPass, again: Iterable[Extracted]) -> Harvest:
@@ -110,10 +106,6 @@ def label_of(plan: Plan, results: list[Extracted], kinds: Kinds, appends: bool) 
 
 def _units(plan: Plan, which: str) -> list[units.Unit]:
     return units.decode(storage.read(plan.own(which)))
-
-
-def _declared(plan: Plan) -> dict[str, Storage]:
-    return {name: storage_of(declared) for name, declared in plan.rules.declared.items()}
 
 
 def _kinds(plan: Plan, results: Iterable[Extracted]) -> Kinds:

@@ -29,3 +29,9 @@ def test_true_and_false_in_a_config_reach_beam(key, value, flags):
 def test_a_switch_that_beam_cannot_be_given_is_refused(key, value, message):
     with pytest.raises(BadSettings, match=message):
         beam_flags.from_config({key: value}, ())
+
+
+@pytest.mark.parametrize("more", [[], ["--job_name=x"]])
+def test_the_usual_flags_mean_the_same_alone_and_among_others(more):
+    flags = beam_flags.check(["--runner", "DirectRunner", "--direct-num-workers=12", *more])
+    assert (beam_flags.runner_name(flags), flags["direct_num_workers"]) == ("direct", 12)
