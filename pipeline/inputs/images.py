@@ -116,7 +116,7 @@ def _shrunk(
     """
     fx, fy = target[0] / extent[0], target[1] / extent[1]
     # Averaging areas is five times slower, and truer only once interpolation starts to alias.
-    method = cv2.INTER_CUBIC if fx > 0.85 else cv2.INTER_LINEAR if fx > 0.67 else cv2.INTER_AREA
+    method = cv2.INTER_CUBIC if fx > 0.85 else cv2.INTER_LINEAR if fx > 0.66 else cv2.INTER_AREA
     pixels = cv2.resize(pixels, None, fx=fx, fy=fy, interpolation=method)
     pixels = _upright(np.ascontiguousarray(pixels[: target[1], : target[0]]), orientation)
     encoded = simplejpeg.encode_jpeg(pixels, quality=90, colorsubsampling="420")

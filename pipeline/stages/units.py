@@ -73,8 +73,8 @@ def for_json(files: Sequence[Numbered], array: str | None) -> list[Unit]:
 
     local = (file for _, file in files if not storage.is_remote(file.path))
     may_grow = {f.path for f in heapq.nlargest(_MAY_GROW, local, lambda f: modified_ns(f.stamp))}
-    remote = next((file.path for _, file in files if storage.is_remote(file.path)), None)
-    cuts = list(storage.overlap(cut, files, near=remote) if remote else map(cut, files))
+    remote = next((file.path for _, file in files if storage.is_remote(file.path)), "")
+    cuts = list(storage.overlap(cut, files, near=remote))
     units: list[Unit] = [
         JsonUnit([part], [number], file.split)
         for parts in cuts

@@ -4,20 +4,21 @@ import functools
 import io
 import os
 import posixpath
-from collections import deque
+import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from typing import Any, BinaryIO, TypeVar
 
 from pipeline.dataset.storage.backend import Backend, Entry
 from pipeline.dataset.storage.local import Local
+from pipeline.threads import map_ahead
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 CHUNK_BYTES = 8 << 20
 """Large enough to hide a request's latency, small enough to hold several in memory."""
+_HICCUP_SECONDS = 0.005
 
 join = posixpath.join
 _LOCAL = Local()
@@ -127,15 +128,17 @@ def copy_tree(source: str, target: str) -> None:
 
 def overlap(fetch: Callable[[T], R], items: Iterable[T], *, near: str) -> Iterator[R]:
     """`map(fetch, items)`, with as many calls running ahead as suits the storage of path `near`."""
-    width = backend(near).reads_in_flight
-    with ThreadPoolExecutor(width) as pool:
-        ahead: deque[Future[R]] = deque()
-        for item in items:
-            ahead.append(pool.submit(fetch, item))
-            if len(ahead) > width:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
+    items, worked, elapsed = iter(items), 0.0, 0.0
+    # Threads only slow down reads from the cache, so they start once a local disk makes us wait.
+    for item in () if is_remote(near) else items:
+        clock, cpu = time.monotonic(), time.thread_time()
+        result = fetch(item)
+        elapsed += time.monotonic() - clock
+        worked += time.thread_time() - cpu
+        yield result
+        if elapsed > 2 * worked + _HICCUP_SECONDS:
+            break
+    yield from map_ahead(fetch, items, backend(near).reads_in_flight)
 
 
 def for_tensorflow(path: str) -> str:

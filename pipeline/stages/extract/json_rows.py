@@ -100,9 +100,7 @@ def _records(
     def fetch(part: Part) -> bytes | None:
         return None if part.start else part.source.read(0, min(part.end, ranges.CHUNK_BYTES))
 
-    near = unit.parts[0].source.path
-    is_slow = storage.is_remote(near)
-    firsts = storage.overlap(fetch, unit.parts, near=near) if is_slow else map(fetch, unit.parts)
+    firsts = storage.overlap(fetch, unit.parts, near=unit.parts[0].source.path)
     bytes_before = 0
     for file, part, first in zip(unit.files, unit.parts, firsts, strict=True):
         reader = records.Reader(part, array, first)

@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from pipeline.dataset import storage
 from pipeline.errors import BadRecord
 from pipeline.inputs import records
 from pipeline.inputs.files import Listing
@@ -17,6 +16,7 @@ from pipeline.model.quiet import load_tensorflow
 from pipeline.model.raw import Preparer
 from pipeline.stages.predict import batches
 from pipeline.stages.predict.batches import Batch
+from pipeline.threads import map_ahead
 
 
 def from_model(folder: str, card: Card, listing: Listing) -> Iterator[Batch]:
@@ -26,7 +26,7 @@ def from_model(folder: str, card: Card, listing: Listing) -> Iterator[Batch]:
 
     model, prepare = Model(folder), Preparer(card)
     prepared = (batch.after(prepare) for batch in _read(listing, card))
-    return storage.overlap(lambda batch: batch.after(model.answer), prepared, near="")
+    return map_ahead(lambda batch: batch.after(model.answer), prepared, ahead=2)
 
 
 def from_endpoint(name: str, card: Card, listing: Listing, **location: Any) -> Iterator[Batch]:

@@ -2,9 +2,7 @@
 
 import math
 import tempfile
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,6 +13,7 @@ from pipeline.dataset.manifest import FILE_NAME, Manifest, Shard
 from pipeline.dataset.transformed import withheld
 from pipeline.errors import Failure
 from pipeline.stages.transform import PROGRAM_FILE, RESULT_FOLDER, process
+from pipeline.threads import map_ahead
 
 BATCH_CELLS = 1_000_000
 """Records times features: a missing value takes no room in a shard, but does in a batch."""
@@ -23,6 +22,7 @@ TEXT_BATCH_BYTES = 1 << 20
 """Text grows a hundredfold while it is cut into words and pairs."""
 
 BATCHES_AHEAD = 16
+"""Read while tensorflow-transform builds its graph, which takes seconds and only one core."""
 
 SAMPLE_RECORDS = 1_000_000
 SAMPLE_BYTES = 1 << 30
@@ -43,7 +43,7 @@ def fit(root: str, manifest: Manifest, program: str | None, folder: str) -> None
         if program is not None:
             (work / PROGRAM_FILE).write_text(program, encoding="utf-8")
         with process.analyzing(name) as pipe, pa.ipc.new_stream(pipe, columns) as stream:
-            _send(batches, stream)
+            list(map_ahead(stream.write_batch, batches, BATCHES_AHEAD, threads=1))
         storage.copy_tree(str(work / RESULT_FOLDER), folder)
 
 
@@ -92,18 +92,6 @@ def sample(root: str, manifest: Manifest, schema: pa.Schema) -> Iterator[pa.Reco
             bytes_left -= batch.nbytes
             if bytes_left <= 0:
                 break
-
-
-def _send(batches: Iterator[pa.RecordBatch], stream: pa.ipc.RecordBatchStreamWriter) -> None:
-    """Reads on while tensorflow-transform builds its graph, which takes seconds and one core."""
-    with ThreadPoolExecutor(1) as sender:
-        unsent: deque[Future[None]] = deque()
-        for batch in batches:
-            unsent.append(sender.submit(stream.write_batch, batch))
-            if len(unsent) > BATCHES_AHEAD:
-                unsent.popleft().result()
-        for each in unsent:
-            each.result()
 
 
 def _read(
