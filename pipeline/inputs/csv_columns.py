@@ -57,7 +57,8 @@ def find(
     # A blank column is nothing, unless it is the label's: another must not take its place.
     free = [i for i in free if values[i] or (header and _LABEL_HEADING.fullmatch(header[i]))]
     split = next((column for column in free if _is_split(header, column, path, values)), None)
-    free = [column for column in free if column not in (split, key_column)]
+    key_is_label = _LABEL_HEADING.fullmatch(key or "")
+    free = [i for i in free if i != split and (i != key_column or key_is_label)]
     if header is None:
         _require_like_columns(source, rows[0], path, free, values)
         return Columns(path, free, split, key_column), rows

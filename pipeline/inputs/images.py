@@ -5,6 +5,7 @@ import io
 import math
 import re
 import zlib
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import cv2
@@ -12,7 +13,7 @@ import numpy as np
 import simplejpeg
 
 from pipeline.errors import BadRecord
-from pipeline.inputs import image_limits, jpeg_segments
+from pipeline.inputs import image_limits, jpeg_segments, png_chunks
 from pipeline.inputs.image_limits import MAX_IMAGE_BYTES
 
 cv2.setNumThreads(0)  # The runner already has a worker on each core.
@@ -45,6 +46,10 @@ def prepare(data: bytes, size: int) -> Picture:
         except ValueError as error:
             if _DAMAGE.search(str(error)):
                 raise BadRecord(f"damaged image: {error}") from None
+    elif data.startswith(png_chunks.START):
+        with suppress(ValueError):
+            encoded, height, width = png_chunks.as_plain_rgb(data, size)
+            return Picture(encoded, "png", height, width)
 
     from pipeline.inputs import image_formats  # Most runs never need Pillow.
 

@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from pipeline.errors import BadRecord
 from pipeline.inputs.images import prepare
@@ -163,6 +163,33 @@ def test_an_animation_gives_its_first_frame(kind):
     red, blue = (Image.new("RGB", (8, 8), colour) for colour in ("red", "blue"))
     data = saved(red, kind, save_all=True, append_images=[blue], lossless=True)
     assert stored(data)[0, 0].tolist() == [255, 0, 0]
+
+
+def test_a_png_that_needs_no_change_keeps_its_picture_and_nothing_else():
+    plain, notes = saved(scene(), "PNG", compress_level=2), PngImagePlugin.PngInfo()
+    notes.add_text("Author", "SECRET")
+    noted = saved(scene(), "PNG", compress_level=2, pnginfo=notes, dpi=(300, 300))
+    assert prepare(noted + b"SECRET", 256).encoded == plain
+
+
+@given(st.sampled_from([1, 3]), st.integers(1, 9), st.integers(1, 9), st.data())
+def test_a_png_with_any_filters_is_kept_exactly_or_rejected(channels, width, height, data):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    row = st.binary(min_size=width * channels, max_size=width * channels)
+    filters = [data.draw(st.sampled_from([0, 1, 2, 3, 4] * 9 + [5])) for _ in range(height)]
+    rows = b"".join(bytes([each]) + data.draw(row) for each in filters)
+    header = b"IHDR" + struct.pack(">IIBB3x", width, height, 8, channels - 1)
+    hidden = data.draw(st.sampled_from([b"", b"SECRET"]))
+    chunks = header, b"IDAT" + zlib.compress(rows) + hidden, b"IEND"
+    png = b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks))
+    if 5 in filters:
+        with pytest.raises(BadRecord, match="damaged"):
+            prepare(png, 256)
+    else:
+        assert np.array_equal(stored(png), Image.open(io.BytesIO(png)).convert("RGB"))
+        assert b"SECRET" not in prepare(png, 256).encoded
 
 
 def test_a_small_lossless_image_stays_exact():

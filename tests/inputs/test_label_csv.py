@@ -119,6 +119,11 @@ def test_label_and_key_name_columns(folder):
     assert [(file.labels, file.key) for file in found] == [(("31.5",), "p1"), ((), "p1")]
 
 
+def test_the_labels_column_may_be_the_key_too(folder):
+    [file] = files(folder, "path,label\na.jpg,cat\n", key="label")
+    assert (file.labels, file.key) == (("cat",), "cat")
+
+
 def test_a_missing_image_is_listed_without_a_stamp_even_in_the_first_row(folder):
     found = files(folder, "typo,cat\na.jpg,cat\ngone.jpg,dog\n,dog\nbare,dog\n")
     assert [(file.name, bool(file.stamp)) for file in found] == [
