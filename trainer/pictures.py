@@ -3,6 +3,8 @@
 Pictures are shifted at random but never mirrored: that would turn a left into a right.
 """
 
+import functools
+
 import tensorflow as tf
 
 THUMBNAIL_SIDE = 64
@@ -37,19 +39,24 @@ def _shifted(encoded: tf.Tensor, place: tf.Tensor, side: int) -> tf.Tensor:
 
 def _crop(encoded: tf.Tensor, place: tf.Tensor, side: int) -> tf.Tensor:
     def window(shape: tf.Tensor) -> tf.Tensor:
-        shorter = tf.reduce_min(shape[:2])
+        shorter = tf.reduce_min(shape)
         size = tf.maximum(shorter - shorter // TRIM, tf.minimum(shorter, side))
-        corner = tf.cast(tf.cast(shape[:2] - size, tf.float32) * place + 0.5, tf.int32)
+        corner = tf.cast(tf.cast(shape - size, tf.float32) * place + 0.5, tf.int32)
         return tf.concat([corner, [size, size]], axis=0)
 
     def only_the_window() -> tf.Tensor:
-        return tf.io.decode_and_crop_jpeg(
-            encoded, window(tf.image.extract_jpeg_shape(encoded)), 3, fancy_upscaling=False
+        shape = tf.image.extract_jpeg_shape(encoded)[:2]
+        decode = functools.partial(tf.io.decode_and_crop_jpeg, channels=3, fancy_upscaling=False)
+        # Decoding at half the size costs less than at the full size, and spares most of a resize.
+        return tf.cond(
+            tf.reduce_min(shape) >= 2 * side,
+            lambda: decode(encoded, window(shape // 2), ratio=2),
+            lambda: decode(encoded, window(shape)),
         )
 
     def all_then_the_window() -> tf.Tensor:
         pixels = _pixels(encoded)
-        top, left, height, width = tf.unstack(window(tf.shape(pixels)))
+        top, left, height, width = tf.unstack(window(tf.shape(pixels)[:2]))
         return tf.slice(pixels, [top, left, 0], [height, width, 3])
 
     return _resized(tf.cond(tf.io.is_jpeg(encoded), only_the_window, all_then_the_window), side)

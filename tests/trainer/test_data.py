@@ -97,11 +97,13 @@ def test_a_crop_is_central_unless_it_is_jittered(form):
     encoded = tf.constant([file.getvalue()] * 8)
     central = pictures.decode(encoded[:1], 224).numpy()[0, :, :, 0]
     assert central == pytest.approx(ramp[16:240, 88:312].astype(float), abs=2)
+    halved = pictures.decode(encoded[:1], 112).numpy()[0, :, :, 0]
+    assert halved == pytest.approx(central[::2, ::2].astype(float), abs=3)
     assert len(set(pictures.decode(encoded, 224, seed=[0, 1]).numpy()[:, 0, 0, 0])) > 2
 
 
 @pytest.mark.parametrize("side", [28, 112])
-@pytest.mark.parametrize("size", [(1, 1), (500, 2), (3, 700)])
+@pytest.mark.parametrize("size", [(1, 1), (500, 2), (3, 700), (225, 999)])
 def test_any_shape_of_picture_becomes_a_square(size, side):
     file = io.BytesIO()
     Image.new("RGB", size, "white").save(file, "JPEG")
