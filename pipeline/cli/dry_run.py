@@ -11,6 +11,7 @@ from pipeline.dataset.manifest import IMAGE
 from pipeline.errors import Failure, printable
 from pipeline.inputs import leaves
 from pipeline.report.statistics import FeatureStatistics
+from pipeline.stages import remarks
 from pipeline.stages.estimate import Estimate, commonest_paths, estimate
 from pipeline.stages.run import Job
 
@@ -78,6 +79,8 @@ def _lines(job: Job, found: Estimate) -> Iterator[str]:
         shown = [f"{v:.7g}" if isinstance(v, float) else repr(v)[:40] for v in sample[:50]]
         kind = "image" if name == IMAGE else feature.type + " list" * feature.is_list
         yield f"  {printable(name):{width}}  {kind:13}  {', '.join(list(dict.fromkeys(shown))[:3])}"
+    for remark in remarks.on_features(job.plan, found.features, found.statistics):
+        yield f"\n{remark}"
     if found.classes:
         yield f"\nClasses: {len(found.classes):,}{'' if found.is_exact else ' in the sample'}"
         for name, count in list(found.classes.items())[:_SHOWN]:

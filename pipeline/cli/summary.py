@@ -10,6 +10,10 @@ from pipeline.errors import printable
 from pipeline.stages.run import Outcome
 
 _NAMES_SHOWN = 8
+_NO_LABEL = {
+    "json": "none; --label names one",
+    "images": "none; give the folder that holds the class folders, or a label CSV",
+}
 
 
 def of_outcome(outcome: Outcome, seconds: float) -> str:
@@ -35,8 +39,7 @@ def _facts(outcome: Outcome) -> Iterator[tuple[str, str]]:
         size = decimal(sum(shard.num_bytes for shard in split.shards))
         shards = f"{len(split.shards)} shard{'' if len(split.shards) == 1 else 's'}"
         yield f"{name} ", f"{split.num_records:,} records in {shards}, {size}"
-    if made.label:
-        yield "label", _label(made.label)
+    yield "label", _label(made.label) if made.label else _NO_LABEL[made.recipe.kind]
     unused = transformed.unused(outcome.root, made)
     for reason in dict.fromkeys(unused.values()):
         yield "unused", f"{_listed([name for name in unused if unused[name] == reason])} ({reason})"
@@ -47,6 +50,8 @@ def _facts(outcome: Outcome) -> Iterator[tuple[str, str]]:
             f"{duplicates.leaks:,} leaking between splits: "
             + storage.join(outcome.root, duplicates.path),
         )
+    for remark in outcome.remarks:
+        yield "check", remark
     for path in made.rejects[-1:]:
         yield "rejects", storage.join(outcome.root, path)
     yield "report", storage.join(outcome.root, version_folder(made.version), REPORT)

@@ -216,8 +216,8 @@ class _Window:
         stored = np.frombuffer(self._data, np.uint8, size + 1, first)
         body = stored[:-1] * np.uint8(1 << shift) | stored[1:] >> np.uint8(8 - shift)
         last = (self._bits(span.end - odd_bits, odd_bits) << MARK_BITS | END_MARK) << CRC_BITS
-        footer = (last | span.crc) << (8 - odd_bits)
-        return b"".join([b"BZh9", body.data, footer.to_bytes(11)])
+        footer = (last | span.crc) << (-odd_bits % 8)
+        return b"".join([b"BZh9", body.data, footer.to_bytes(11 if odd_bits else 10)])
 
     def _bits(self, start: int, count: int) -> int:
         end = start + count

@@ -1,10 +1,13 @@
 """What the folders of an image input say about classes and splits."""
 
+import re
 from collections import defaultdict
 
 from pipeline.errors import Failure
 from pipeline.inputs import split_names
 from pipeline.inputs.files import InputFile
+
+_NAME_THEM = "Name each split's folder: --input train=FOLDER --input eval=FOLDER."
 
 
 def label_by_folder(files: list[InputFile], source: str) -> list[InputFile]:
@@ -49,7 +52,22 @@ def _are_splits(subfolders: dict[str, set[str]], source: str, assigned: str | No
     if any(subfolders[name] for name in splits) or len(splits) > max(1, len(others)):
         clash = f"{others[0]!r} does not" if others else f"the input is assigned to {assigned!r}"
         raise Failure(
-            f"In {source}, the folder {splits[0]!r} looks like a split, but {clash}. "
-            "Name each split's folder: --input train=FOLDER --input eval=FOLDER."
+            f"In {source}, the folder {splits[0]!r} looks like a split, but {clash}. {_NAME_THEM}"
         )
+    _refuse_prefixed_splits(subfolders, source)
     return False
+
+
+def _refuse_prefixed_splits(subfolders: dict[str, set[str]], source: str) -> None:
+    """Such as seg_train beside seg_test, but not train_station and test_tube among classes."""
+    by_split = {
+        split_names.USUAL[word]: name
+        for name in subfolders
+        for word in re.findall("[a-z]+", name.lower())
+        if word in split_names.USUAL
+    }
+    train, named = by_split.get("train"), set(by_split.values())
+    if train and len(named) > 1 and (subfolders[train] or named == subfolders.keys()):
+        raise Failure(
+            f"In {source}, the folder {train!r} looks like a split, not a class. {_NAME_THEM}"
+        )

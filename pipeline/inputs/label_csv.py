@@ -41,7 +41,8 @@ def read(table: InputFile, label: str | None, key: str | None) -> list[InputFile
     if not any(entries.values()):
         raise Failure(
             f"None of the images in {table.path} exists: line {rows[0].line} has "
-            f"{rows[0][columns.path]!r}. Paths must be absolute, gs://, or relative to {folder}."
+            f"{rows[0][columns.path]!r}. Paths must be absolute, gs://, or relative to {folder}; "
+            "for bare file names, put the CSV in the images' folder."
         )
     cells = [[cell for cell in columns.labels(row) if cell] for row in rows]
     labels_in = _label_parser(table.path, {cell for row in cells for cell in row})

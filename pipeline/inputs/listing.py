@@ -138,7 +138,9 @@ def _nothing_at(path: str) -> Failure:
             "so save it to a file first."
         )
     parent, name = posixpath.split(path)
-    near = "" if storage.is_remote(path) else suggest(name, storage.children(parent))
+    if storage.is_remote(path):
+        return Failure(f"No files match {path}. Check the bucket's name and the path.")
+    near = suggest(name, storage.children(parent))
     return Failure(f"No files match {path}. Check the path and the current folder.{near}")
 
 

@@ -5,7 +5,8 @@ than its interpreter, which still evaluates the rest. `needed` works out which k
 can touch, so that the JSON parser skips all the others.
 """
 
-from collections.abc import Callable, Iterable
+import json
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypedDict
 
 import jmespath
@@ -46,6 +47,17 @@ def _check_functions(node: Node, expression: str) -> None:
     for child in node["children"]:
         if isinstance(child, dict):
             _check_functions(child, expression)
+
+
+def doubtful_keys(expression: str) -> Iterator[str]:
+    """Those in double quotes that are compared with another key, and so may be meant as text."""
+    nodes = [parse(expression)]
+    for node in nodes:
+        children = [child for child in node["children"] if isinstance(child, dict)]
+        if node["type"] == "comparator" and all(each["type"] != "literal" for each in children):
+            keys = (each["value"] for each in children if each["type"] == "field")
+            yield from (key for key in keys if json.dumps(key, ensure_ascii=False) in expression)
+        nodes += children if node["type"] in _OPERATORS else []
 
 
 def is_true(value: Any) -> bool:

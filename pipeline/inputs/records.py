@@ -122,6 +122,8 @@ class Reader:
     def _detect(self) -> Layout:
         text = iter(self._text)
         head = layout.take_head(text)
+        if head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head[:257]:
+            raise FileFault(f"{self.range.source.path} is a tar archive. Unpack it first.")
         encoding = json.detect_encoding(head)
         if not encoding.startswith("utf-8"):
             self._is_utf8 = False

@@ -34,9 +34,11 @@ class Rows:
 
 
 class RowReader:
-    def __init__(self, recipe: Recipe, types: Mapping[str, Storage], *, only: bool = False) -> None:
+    def __init__(
+        self, recipe: Recipe, types: Mapping[str, Storage], label: str | None, *, only: bool = False
+    ) -> None:
         """Features that are not in `types` are inferred, unless those are the `only` ones."""
-        self._types = types
+        self._types, self._label = types, label
         nodes = {name: paths.parse(path) for name, path in recipe.paths.items()}
         where = paths.parse(recipe.where) if recipe.where else None
         self._features = nodes
@@ -75,6 +77,8 @@ class RowReader:
         raw = (
             self._select(parsed, faults) if self._features else self.leaves.columns(parsed, faults)
         )
+        if self._label and "" in raw.get(self._label, ()):  # No label, so no reason to infer text.
+            raw[self._label] = [None if value == "" else value for value in raw[self._label]]
         columns, kinds = {}, {}
         for name, found in raw.items():
             columns[name], kinds[name], unfit = values.to_column(
@@ -101,7 +105,7 @@ class FeatureReader:
         self._features = features
         chosen = {name: path for name, path in recipe.paths.items() if name in features}
         types = {name: values.storage_of(feature.type) for name, feature in features.items()}
-        self._reader = RowReader(Recipe("json", chosen), types, only=True)
+        self._reader = RowReader(Recipe("json", chosen), types, None, only=True)
 
     def read(self, records: list[bytes]) -> tuple[pa.RecordBatch, dict[int, str]]:
         """A row for each good record, in order, and the others' reasons by their index.

@@ -62,3 +62,12 @@ def _leaves(value: Any, path: str, depth: int) -> Iterator[str]:
             yield from _leaves(inner, f"{path}[]" if is_nested else path, depth + 1)
     else:
         yield path
+
+
+def is_table(records: list[dict]) -> bool:
+    """Whether these are one object of like objects, by row number, as pandas writes by default."""
+    outer = records[0] if len(records) == 1 else {}
+    shapes = {tuple(inner) if type(inner) is dict else () for inner in outer.values()}
+    if len(shapes) != 1 or not (shape := shapes.pop()):
+        return False
+    return any(len(keys) > 1 and all(map(str.isdigit, keys)) for keys in (shape, outer))

@@ -2,6 +2,9 @@
 
 import msgspec
 
+from pipeline.dataset import storage
+from pipeline.dataset.manifest import version_folder
+
 
 class FeatureStatistics(msgspec.Struct):
     num_present: int = 0
@@ -22,3 +25,8 @@ class FeatureStatistics(msgspec.Struct):
 
 Statistics = dict[str, FeatureStatistics]
 FILE_NAME = "statistics.json"
+
+
+def load(root: str, version: str) -> Statistics:
+    path = storage.join(root, version_folder(version), FILE_NAME)
+    return msgspec.json.decode(storage.read(path), type=Statistics)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pipeline.dataset.manifest import Counts, Reject
 from pipeline.errors import Failure, suggest
-from pipeline.inputs import survey
+from pipeline.inputs import paths, survey
 from pipeline.stages.extract import Extracted
 from pipeline.stages.plan import Plan
 from pipeline.stages.rules import Rules
@@ -83,6 +83,17 @@ def check_names(
             f"The input is a single JSON document, whose records seem to be under {array!r}. "
             f"Say so with --records {shlex.quote(array)}"
         )
+    if counts.read == 1 and survey.is_table(sample()):
+        raise Failure(
+            "The input is a single JSON document, which holds a table by column or by index. "
+            'Save it as records, in pandas with to_json(orient="records", lines=True).'
+        )
+    for key in paths.doubtful_keys(recipe.where) if recipe.where else ():
+        if not any(key in record for record in sample()):
+            raise Failure(
+                f'In --where, "{key}" names a field, which the first records lack. For text, '
+                f"write '{key}'; for a rare field, @.\"{key}\"."
+            )
     if recipe.where and not counts.written and not any(kinds.values()):
         return
 

@@ -1,11 +1,13 @@
 """Running a graph from this machine, and getting its workers' errors back whole."""
 
+import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from typing import Any, ClassVar
 
 import apache_beam as beam
+import grpc
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, SetupOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner, worker_handlers
 from apache_beam.transforms import environments
@@ -64,7 +66,8 @@ def run(
 
     # Beam would wait for ever on a worker that has died, so we watch from outside its thread.
     outcome: Future[None] = Future()
-    threading.Thread(target=_finish, args=(pipeline, outcome), daemon=True).start()
+    thread = threading.Thread(target=_finish, args=(pipeline, outcome), daemon=True)
+    thread.start()
     try:
         while wait([outcome], timeout=0.2).not_done:
             if nursery and nursery.has_died():
@@ -72,9 +75,19 @@ def run(
                     "A worker process died, most likely killed for lack of memory. The same "
                     "command resumes; --direct_num_workers N makes it use fewer workers."
                 )
+    except BaseException:
+        threading.excepthook = functools.partial(_unless_cut_off, threading.excepthook)
+        raise
     finally:
         _NurseryEnvironment.nurseries.pop(key, None)
+    thread.join()  # Python's exit would abort if it met the thread inside a C++ destructor.
     outcome.result()
+
+
+def _unless_cut_off(report: Callable[[Any], object], raised: threading.ExceptHookArgs) -> None:
+    """Beam's threads would each print a traceback when we end their workers."""
+    if not isinstance(raised.exc_value, grpc.RpcError):
+        report(raised)
 
 
 def _finish(pipeline: beam.Pipeline, outcome: Future[None]) -> None:

@@ -54,8 +54,7 @@ def draft(plan: Plan, layout: Layout, results: Iterable[Written]) -> Draft:
         shards[:0] = [(name, s) for name, split in previous.splits.items() for s in split.shards]
         indexes[:0] = index.load(plan.root, previous.version)
         rejects[:0] = previous.rejects
-        path = plan.path(manifest.version_folder(previous.version), statistics.FILE_NAME)
-        measure.add(measured, msgspec.json.decode(storage.read(path), type=Statistics))
+        measure.add(measured, statistics.load(plan.root, previous.version))
     for name, shard in shards:
         splits[name].shards.append(shard)
         splits[name].num_records += shard.num_records

@@ -4,6 +4,7 @@ It imports nothing slow until it knows that there is work, and has workers loadi
 """
 
 import os
+import sys
 import uuid
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -18,7 +19,8 @@ from pipeline.errors import BadSettings, Failure
 from pipeline.inputs import paths
 from pipeline.inputs.files import InputFile
 from pipeline.inputs.listing import list_inputs, require_utf8_names, split_and_path
-from pipeline.stages import changes, drift, quick_start, rules, transform
+from pipeline.report import statistics
+from pipeline.stages import changes, drift, quick_start, remarks, rules, transform
 from pipeline.stages.changes import Changes
 from pipeline.stages.drift import Limits
 from pipeline.stages.ledger import Ledger
@@ -37,6 +39,7 @@ class Outcome:
     root: str
     manifest: Manifest
     is_new: bool
+    remarks: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,10 @@ def preprocess(
             _run(job, runner, as_command)
         else:
             versions.sweep(plan.root)  # The last run may have been killed before it could.
+    except KeyboardInterrupt:
+        if as_command and runner.is_local:
+            print("\nThe same command resumes this run.", file=sys.stderr)
+        raise
     except (Failure, OSError):
         now, stamp = versions.current(plan.root)
         if stamp == plan.previous_stamp:
@@ -86,7 +93,12 @@ def preprocess(
         if not now or now.created != plan.created:  # The winner's clean-up may be what failed us.
             raise versions.lost_race(plan.root) from None
     described = manifest.load(plan.root, plan.version if is_new else None)
-    return Outcome(plan.root, described, is_new)
+    return Outcome(plan.root, described, is_new, _remarks(plan, described) if is_new else ())
+
+
+def _remarks(plan: Plan, made: Manifest) -> list[str]:
+    measured = statistics.load(plan.root, made.version)
+    return [*remarks.on_features(plan, made.features, measured), *remarks.on_label(made.label)]
 
 
 def prepare(settings: Settings, limits: Limits | None = None) -> Job:

@@ -51,6 +51,22 @@ def test_a_workers_failure_is_one_clear_message(tmp_path):
     )
 
 
+def test_the_summary_points_out_numbers_stored_as_text_and_classes_left_empty(tmp_path):
+    def run(missing, kinds):
+        rows = [{"id": n, "mass": n % 50 or missing, "zip": f"{n % 50:05}"} for n in range(200)]
+        write(tmp_path / "in.jsonl", [row | {"kind": kinds[row["id"] % 2]} for row in rows])
+        flags = f"--input={tmp_path}/in.jsonl", f"--output={tmp_path}/out", "--label=kind"
+        said = shardmill("preprocess", *flags, "--transform=none").stdout
+        return [line.split(maxsplit=1)[1] for line in said.splitlines() if "  check " in line]
+
+    [mass] = run("NA", "ab")
+    assert mass.startswith("mass is stored as text. Its values look like numbers, but for")
+    assert "'NA'" in mass
+    mass, classes = run(None, "bc")
+    assert mass.endswith("with --rebuild.")
+    assert "such as 'a'. --rebuild drops them" in classes
+
+
 def test_a_terminal_gets_a_bar(tmp_path):
     dump, (ours, theirs) = write(tmp_path / "in.jsonl", ROWS), pty.openpty()
     command = [SHARDMILL, "preprocess", "--input", dump, "--output", tmp_path / "out"]

@@ -59,6 +59,8 @@ def test_train_among_vehicles_is_a_class():
     make("p/bus/a.jpg", "p/train/b.jpg")
     assert listed("p") == [("bus/a.jpg", None, "bus"), ("train/b.jpg", None, "train")]
     assert listed("test=p/tr*") == [("train/b.jpg", "test", "train")]
+    make("q/train_station/a.jpg", "q/test_tube/b.jpg", "q/zoo/c.jpg")
+    assert [label for *_, label in listed("q")] == ["test_tube", "train_station", "zoo"]
 
 
 @pytest.mark.parametrize(
@@ -66,6 +68,8 @@ def test_train_among_vehicles_is_a_class():
     [
         (["train/cat/a.jpg", "extra/cat/b.jpg"], "p", "'train' looks like a split, but 'extra'"),
         (["train/cat/a.jpg", "test/cat/b.jpg"], "eval=p", "assigned to 'eval'"),
+        (["seg_train/cat/a.jpg", "seg_test/cat/b.jpg", "x/c.jpg"], "p", "'seg_train' looks like"),
+        (["train images/a.jpg", "Val2017/b.jpg"], "p", "'train images' looks like a split"),
         (["all/cat/a.jpg", "all/dog/b.jpg"], "p", "give the folder 'all'"),
         (["a.jpg", "b.json"], "p", r"both images \(.*a.jpg\) and JSON \(.*b.json\)"),
         (["README.md"], "p", "no JSON and no images"),

@@ -105,6 +105,14 @@ def test_public_bz2_files(public_data, range_bytes):
         assert read(source_of(path), range_bytes) == serial(bz2.decompress(path.read_bytes()))
 
 
+def test_a_block_that_ends_at_any_bit_decodes_in_silence(file, capfd):
+    for count in range(1, 40):
+        text = b"".join(b"%d\n" % n for n in range(count))
+        file.write_bytes(bz2.compress(text))
+        assert read(source_of(file), 10**9) == serial(text)
+    assert capfd.readouterr().err == ""
+
+
 def text_that_spells(mark):
     """A block's header maps the bytes that it uses, so choosing them writes any bits there."""
     bits = f"{mark:048b}"

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import json
+import tarfile
 
 import pytest
 from hypothesis import given, settings
@@ -149,6 +150,15 @@ def test_noise_that_is_valid_json_is_read_as_json_reads_it(file, text):
 def test_what_is_not_json_is_named(file, content, message):
     with pytest.raises(FileFault, match=message):
         read(file, content)
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz", "w:bz2"])
+def test_a_tar_archive_is_refused(file, tmp_path, mode):
+    (tmp_path / "a").write_text('{"n": 1}\n' * 9)
+    with tarfile.open(tmp_path / "packed", mode) as archive:
+        archive.add(tmp_path / "a", "a")
+    with pytest.raises(FileFault, match="is a tar archive"):
+        read(file, (tmp_path / "packed").read_bytes())
 
 
 def test_public_dumps_match_the_standard_library(public_data):

@@ -241,6 +241,7 @@ def test_labels_that_look_like_other_things_are_classes(mill):
         ([10, 2, 2.0], "x", "single_label", ["2", "10"]),
         (range(21), "x", "regression", []),
         ([1, 1.5], "x", "regression", []),
+        ([1, 1.5, '""'], "x", "regression", []),
         ([1, 2], "x:float", "regression", []),
         ([*range(21)] * 2, "x:category", "single_label", [str(n) for n in range(21)]),
         (['["b", "a"]', '"a"', "[]"], "x", "multi_label", ["a", "b"]),
@@ -270,12 +271,28 @@ def test_max_classes_keeps_the_commonest(mill):
         ({"drop": ["spcies"]}, "--drop 'spcies'. Did you mean 'species'"),
         ({"key": "idd"}, "--key 'idd'. Did you mean 'id'"),
         ({"where": "species == 'dog'"}, "All 2 records were filtered"),
+        ({"where": 'species != "dog"'}, "\"dog\" names a field.* write 'dog'"),
+        ({"where": 'id > `0` && "cat" == species'}, "write 'cat'"),
     ],
 )
 def test_a_name_that_no_record_has(mill, tmp_path, settings, message):
     with pytest.raises(Failure, match=message):
         mill([{"id": n, "species": "cat", "size": {"weight": 3}} for n in range(2)], **settings)
     assert not (tmp_path / "out" / "manifest.json").exists()
+
+
+def test_where_may_compare_quoted_keys(mill):
+    rows = [{"id": 0, "a b": 1, "c d": 1}, {"id": 1, "a b": 1, "c d": 2}]
+    where = '"a b" == "c d" && "e f" != \'x\' && id != @."g h"'
+    assert mill(rows, where=where).column("c d") == {0: [1]}
+
+
+@pytest.mark.parametrize(
+    "table", [{"a": {"0": 1, "1": 2}, "b": {"0": 3, "1": 4}}, {"0": {"a": 1}, "1": {"a": 2}}]
+)
+def test_a_table_from_pandas_is_not_taken_for_one_record(mill, table):
+    with pytest.raises(Failure, match='orient="records"'):
+        mill([table])
 
 
 @pytest.mark.parametrize("content", ["", "[]", "[\n]\n", "\n\n"])

@@ -3,6 +3,7 @@
 import bz2
 import os
 import random
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -46,7 +47,10 @@ def start(dump, out):
     flags = ["--input", dump, "--output", out, "--num_shards=6", "--direct_num_workers=2"]
     scratch = Path(for_tensorflow(str(out))) / versions.SCRATCH
     running = subprocess.Popen(
-        [SHARDMILL, "preprocess", *map(str, flags)], stderr=subprocess.PIPE, text=True
+        [SHARDMILL, "preprocess", *map(str, flags)],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # As in a terminal.
     )
     while running.poll() is None and not any(scratch.glob("*/*/plan")):
         time.sleep(0.005)
@@ -124,3 +128,17 @@ def test_a_worker_that_dies_ends_the_run_with_a_reason(dump, tmp_path):
     nursery.children()[0].kill()
     assert "A worker process died" in running.communicate(timeout=60)[1]
     assert running.returncode == 1
+
+
+def test_ctrl_c_says_how_to_go_on_and_nothing_else(dump, tmp_path):
+    running, _, scratch = start(dump, tmp_path / "out")
+    while running.poll() is None and not any(scratch.glob("*/units/*")):
+        time.sleep(0.005)
+    for worker in psutil.Process(running.pid).children()[0].children():
+        worker.suspend()  # So that the run cannot finish first.
+    running.send_signal(signal.SIGINT)
+    said = [line for line in running.communicate(timeout=60)[1].split("\n") if line]
+    assert [line for line in said if not line.startswith(("Reading", "Writing"))] == [
+        "The same command resumes this run.",
+        "Aborted!",
+    ]

@@ -35,7 +35,7 @@ class _Batch:
 def json_rows(
     unit: JsonUnit, rules: Rules, types: Mapping[str, Storage], tally: Tally
 ) -> Iterator[pa.RecordBatch]:
-    reader = RowReader(rules.recipe, types)
+    reader = RowReader(rules.recipe, types, rules.label)
     paths = {file: part.source.path for file, part in zip(unit.files, unit.parts, strict=True)}
     for batch in _batches(unit, rules.recipe.records, tally):
         rows = reader.read(batch.records)
