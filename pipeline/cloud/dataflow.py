@@ -68,19 +68,13 @@ def check(beam_args: Sequence[str], *, paths: Sequence[str]) -> None:
     for flag in ("temp_location", "staging_location"):
         if not services.is_loopback(cloud.dataflow_endpoint):
             require_remote(getattr(cloud, flag), f"--{flag}")
-        _check_writable(getattr(cloud, flag), f"--{flag}")
+        _check_writable(getattr(cloud, flag))
 
 
-def _check_writable(folder: str, flag: str) -> None:
+def _check_writable(folder: str) -> None:
     """Beam would retry an upload to a missing or forbidden bucket for ten minutes."""
     probe = storage.join(folder, f"shardmill-{uuid.uuid4().hex}")
-    try:
-        storage.write(probe, b"")
-    except FileNotFoundError:
-        raise BadSettings(
-            f"The bucket of {flag} {folder} does not exist. Check its name, or make it with "
-            "`gcloud storage buckets create`."
-        ) from None
+    storage.write(probe, b"")
     storage.delete(probe)
 
 

@@ -4,6 +4,7 @@ import functools
 import io
 import os
 import posixpath
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
@@ -11,6 +12,7 @@ from typing import Any, BinaryIO, TypeVar
 
 from pipeline.dataset.storage.backend import Backend, Entry
 from pipeline.dataset.storage.local import Local
+from pipeline.errors import BadSettings
 from pipeline.threads import map_ahead
 
 T = TypeVar("T")
@@ -30,7 +32,14 @@ def is_remote(path: str) -> bool:
 
 def absolute(path: str) -> str:
     """The spelling of a path that means the same in any process, with no slash at its end."""
-    return path.rstrip("/") if is_remote(path) else os.path.abspath(os.path.expanduser(path))
+    if is_remote(path):
+        return path.rstrip("/")
+    if re.match(r"[\w+-]+:/", path):
+        raise BadSettings(
+            f"{path} is neither local nor gs://. Give a path on this machine or gs://BUCKET/PATH; "
+            "files in any other storage must be copied."
+        )
+    return os.path.abspath(os.path.expanduser(path))
 
 
 @functools.cache

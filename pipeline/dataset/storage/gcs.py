@@ -81,6 +81,22 @@ def _explained(path: str) -> Iterator[None]:
         raise NotSignedIn(str(error)) from None
 
 
+@contextmanager
+def _writing(path: str) -> Iterator[None]:
+    """All that a write can find missing is its bucket."""
+    try:
+        with _explained(path):
+            yield
+    except FileNotFoundError as error:
+        if error.filename != path:
+            raise
+        bucket = f"gs://{split(path)[0]}"
+        raise BadSettings(
+            f"The bucket {bucket} does not exist. Check its name, or make it with "
+            f"`gcloud storage buckets create {bucket}`."
+        ) from None
+
+
 class _Session(BlobWriter):
     def __del__(self) -> None:
         """Closing would publish half a file. A session that is left open expires unseen."""
@@ -231,7 +247,7 @@ class CloudStorage:
     @contextmanager
     def create(self, path: str, durable: bool) -> Iterator[BinaryIO]:
         upload = _Upload(self._blob(path))
-        with _explained(path):
+        with _writing(path):
             yield cast(BinaryIO, upload)
             upload.publish()
 
@@ -239,7 +255,7 @@ class CloudStorage:
         blob = self._blob(path)
         blob.metadata = mark = {"shardmill-write": uuid.uuid4().hex}
         try:
-            with _explained(path):
+            with _writing(path):
                 _put(blob, data, int(stamp or 0))
         except Conflict:
             # If the reply to our write was lost, the retry has collided with that very write.

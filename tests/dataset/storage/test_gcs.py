@@ -2,6 +2,7 @@ import gc
 import gzip
 import random
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import google.cloud.storage as gcs
 import pytest
@@ -164,3 +165,9 @@ def test_expired_credentials_say_how_to_sign_in(emulator, bucket):
 def test_a_path_needs_a_bucket(path):
     with pytest.raises(BadSettings, match="does not name a bucket"):
         split(path)
+
+
+def test_a_write_names_the_bucket_that_does_not_exist(emulator):
+    for write in storage.write, partial(storage.swap, stamp=None):
+        with pytest.raises(BadSettings, match="The bucket gs://nobucket does not exist"):
+            write("gs://nobucket/x/units", b"")
