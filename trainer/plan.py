@@ -1,5 +1,6 @@
 """Settles what a job does, once: a later run in the same folder carries on with the same plan."""
 
+import dataclasses
 import logging
 import math
 
@@ -34,6 +35,8 @@ def make(settings: Settings) -> job.Plan:
             f"{settings.job_dir} holds a job on another dataset than {settings.data}. "
             "Give a new --job-dir, or the --data that the job began with."
         )
+    if settings.data_version:  # It may be only the number.
+        settings = dataclasses.replace(settings, data_version=dataset.version)
     for name in "data_version", "batch_size", "learning_rate", "backbone", "fine_tune", "seed":
         asked, bound = getattr(settings, name), getattr(earlier, name)
         if asked not in (None, bound):

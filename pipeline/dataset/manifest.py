@@ -1,14 +1,17 @@
 """manifest.json: the description of one whole version of a dataset."""
 
+import re
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
 
 from pipeline.dataset import storage
-from pipeline.errors import Failure
+from pipeline.errors import BadSettings, Failure
 
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.json"
+VERSIONS = "versions"
 REPORT = "report.html"
 
 Compression = Literal["none", "gzip"]
@@ -155,7 +158,7 @@ class _Format(msgspec.Struct):
 
 
 def version_folder(version: str) -> str:
-    return f"versions/{version}"
+    return f"{VERSIONS}/{version}"
 
 
 def decode(data: bytes, path: str) -> Manifest:
@@ -170,22 +173,39 @@ def decode(data: bytes, path: str) -> Manifest:
         ) from None
 
 
-def load(root: str, version: str | None = None) -> Manifest:
-    """The dataset's current version, or the one named."""
+def read_current(root: str, stamp: str | None = None) -> Manifest:
     path = storage.join(root, FILE_NAME)
+    found = decode(storage.read(path, stamp=stamp), path)
+    if (dataset := root.removesuffix(f"/{version_folder(found.version)}")) != root:
+        raise BadSettings(
+            f"{root} is one version's folder, not a dataset. Give {dataset}, and to read that "
+            f"version add --version {found.version} (for training, --data_version)."
+        )
+    return found
+
+
+def load(root: str, version: str | None = None) -> Manifest:
+    """The dataset's current version, or the one with this name or number."""
     try:
-        manifest = decode(storage.read(path), path)
-        if version in (None, manifest.version):
-            return manifest
-        path = storage.join(root, version_folder(str(version)), FILE_NAME)
-        return decode(storage.read(path), path)
+        current = read_current(root)
     except (FileNotFoundError, NotADirectoryError):
-        if path != storage.join(root, FILE_NAME):
-            raise Failure(
-                f"{root} has no version {version!r}; it may have been pruned. "
-                f"`shardmill versions list {root}` shows those that it has."
-            ) from None
         raise Failure(
             f"{root} is not a dataset: it has no {FILE_NAME}. "
             "Give the --output folder of a finished `shardmill preprocess`."
         ) from None
+    if version is None:
+        return current
+    names = [version]
+    if number := re.fullmatch(r"v?0*(\d+)", version):
+        folders = storage.children(storage.join(root, VERSIONS))
+        names = [name for name in folders if re.match(rf"v0*{number[1]}\b", name)]
+    if current.version in names:
+        return current
+    for name in names:  # Runs that failed may have left folders with the same number.
+        path = storage.join(root, version_folder(name), FILE_NAME)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return decode(storage.read(path), path)
+    raise Failure(
+        f"{root} has no version {version!r}; it may have been pruned. "
+        f"`shardmill versions list {root}` shows those that it has."
+    )

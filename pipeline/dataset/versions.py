@@ -47,7 +47,7 @@ def current(root: str) -> tuple[Manifest | None, str | None]:
     path = storage.join(root, manifest.FILE_NAME)
     while entry := storage.stat(path):
         try:
-            return manifest.decode(storage.read(path, stamp=entry.stamp), path), entry.stamp
+            return manifest.read_current(root, entry.stamp), entry.stamp
         except Conflict:
             continue
     return None, None
@@ -168,7 +168,7 @@ def _delete_unused(root: str, dead: list[str], kept: list[str]) -> None:
 
 
 def _folders(root: str) -> list[str]:
-    return [child for child in storage.children(storage.join(root, "versions")) if number_of(child)]
+    return list(filter(number_of, storage.children(storage.join(root, manifest.VERSIONS))))
 
 
 def _our_files(root: str, version: str) -> Iterator[tuple[str, str]]:

@@ -4,8 +4,9 @@ import shutil
 import pytest
 
 from pipeline.dataset import manifest, tfrecord, versions
-from pipeline.errors import Conflict, Failure, FileFault
+from pipeline.errors import BadSettings, Conflict, Failure, FileFault
 from pipeline.stages import publish, run
+from tests.cloud.samples import write_dataset
 from tests.commands import shardmill
 from tests.datasets import Dataset, convert, write
 
@@ -143,3 +144,22 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     write(tmp_path / "manifest.json", '{"format_version": 99}')
     with pytest.raises(Failure, match="Upgrade"):
         manifest.load(str(tmp_path))
+
+
+def test_a_version_may_be_named_by_its_number(tmp_path):
+    first, tenth = "v0001-bbbbbbbb", "v0010-cccccccc"
+    write(tmp_path / "versions/v0001-aaaaaaaa/report.html", "left by a run that failed")
+    for version in first, tenth:
+        root = write_dataset(str(tmp_path), version=version)
+    assert {manifest.load(root, name).version for name in ("v0001", "v1", "1", first)} == {first}
+    assert manifest.load(root, "10").version == tenth
+    assert versions.roll_back(root, "v0001").version == manifest.load(root).version == first
+    with pytest.raises(Failure, match="no version 'v0'"):
+        manifest.load(root, "v0")
+
+
+@pytest.mark.parametrize("read", [manifest.load, versions.current])
+def test_a_versions_folder_is_not_taken_for_a_dataset(tmp_path, read):
+    write_dataset(str(tmp_path))
+    with pytest.raises(BadSettings, match=f"Give {tmp_path}, .* --version v1 "):
+        read(f"{tmp_path}/versions/v1")
