@@ -10,6 +10,7 @@ import click
 
 from pipeline.dataset import storage
 from pipeline.errors import BadSettings, Failure
+from pipeline.stages import beam_flags
 
 
 def _is_stream(path: str) -> bool:
@@ -65,6 +66,8 @@ def command(
         raise BadSettings("Give either --model JOB/model or --endpoint NAME.")
     if runner and not (model and output):
         raise BadSettings("--runner needs --model, and an --output file for its workers to write.")
+    if beam_args and not beam_args[0].startswith("-"):
+        raise beam_flags.follows_no_flag(beam_args[0])
     if beam_args and not runner:
         raise BadSettings(f"Unknown flag {beam_args[0]}. Beam's flags need --runner.")
 

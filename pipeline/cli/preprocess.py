@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from pipeline import config
 from pipeline.cli import flags
 from pipeline.stages import beam_flags
 from pipeline.stages.settings import Settings, parse
@@ -25,9 +24,11 @@ def command(config_path: str | None, beam_args: tuple[str, ...], **given: Any) -
     """
     started = time.monotonic()
     from pipeline.cli import summary
+    from pipeline.refresh import config
     from pipeline.stages.run import prepare, preprocess
 
-    configured = config.read(config_path) if config_path else {}
+    beam_flags.check(beam_args, Settings.model_fields)  # A typo explains a flag that is missing.
+    configured = config.read(config_path)[0] if config_path else {}
     settings, configured_beam_args = parse(configured | flags.given(given))
     all_beam_args = [*configured_beam_args, *beam_args]
     if settings.dry_run:

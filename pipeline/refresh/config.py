@@ -12,6 +12,9 @@ from pipeline.errors import BadSettings, suggest
 from pipeline.stages import settings
 from pipeline.stages.settings import Settings
 
+_TRAINER_FLAGS = ("epochs", "batch_size", "learning_rate", "backbone", "fine_tune", "require_gpu")
+"""Those that people put at the top level by mistake."""
+
 
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -56,9 +59,12 @@ class RefreshConfig(_Section):
     deploy: DeploySettings | None
 
 
-def load(path: str) -> RefreshConfig:
+def read(path: str) -> tuple[dict[str, Any], _Sections]:
+    """The keys of `preprocess`, and the sections."""
     values = config.read(path)
     for key in values.keys() - _Sections.model_fields.keys() - Settings.model_fields.keys():
+        if key in _TRAINER_FLAGS:
+            raise BadSettings(f"{key!r} is a flag of the trainer. Put it under `train:`.")
         if near := suggest(key, _Sections.model_fields, cutoff=0.8):
             raise BadSettings(f"{key!r} is not a setting.{near}")
     ours = {key: values.pop(key) for key in _Sections.model_fields if key in values}
@@ -66,10 +72,13 @@ def load(path: str) -> RefreshConfig:
         if isinstance(section, dict):
             ours[name] = config.with_underscores(section)
             if name in ("vertex", "deploy"):  # The job's project and region need saying only once.
-                ours[name] = {k: values[k] for k in ("project", "region") if k in values} | ours[
-                    name
-                ]
-    sections = config.validate(_Sections, ours, prefix="")
+                location = {key: values[key] for key in ("project", "region") if key in values}
+                ours[name] = location | ours[name]
+    return values, config.validate(_Sections, ours, prefix="")
+
+
+def load(path: str) -> RefreshConfig:
+    values, sections = read(path)
     chosen, beam_args = settings.parse(values, prefix="")
     if chosen.rebuild or chosen.dry_run:
         raise BadSettings("rebuild and dry_run are for one run of `preprocess`, not for a refresh.")

@@ -30,6 +30,7 @@ from pipeline.stages.run import preprocess
 STEPS = ("preprocess", "train", "promote")
 CURRENT_FILE = "current.json"
 DEPLOYED_FILE = "deployed.json"
+_INTERRUPTED = "The refresh was interrupted. The same command carries on."
 
 Status = Literal["promoted", "unchanged", "done", "held_back", "data_check_failed", "failed"]
 
@@ -37,6 +38,7 @@ Status = Literal["promoted", "unchanged", "done", "held_back", "data_check_faile
 class Promoted(msgspec.Struct):
     job: str
     model: str
+    """Relative to work_dir, so that the folder can be moved."""
     dataset_version: str
     promoted: str
 
@@ -98,7 +100,9 @@ class Refresh:
                 DataCheckFailed: "data_check_failed",
                 HeldBack: "held_back",
             }
-            self.summary.status, self.summary.error = kinds.get(type(error), "failed"), str(error)
+            self.summary.status = kinds.get(type(error), "failed")
+            is_signal = isinstance(error, KeyboardInterrupt | SystemExit)
+            self.summary.error = _INTERRUPTED if is_signal else str(error) or repr(error)
             self.summary.steps.setdefault(self._step, "failed")
             raise
 
@@ -151,26 +155,26 @@ class Refresh:
     def _promote(self, dataset: Manifest, name: str, record: Record) -> None:
         self._step, pointer = "promote", self._path(CURRENT_FILE)
         entry, current = storage.stat(pointer), json_file.read(pointer, Promoted)
-        model = self._path("jobs", name, job.MODEL)
-        self.summary.model = self._path("jobs", current.job, job.MODEL) if current else None
+        model = storage.join("jobs", name, job.MODEL)
+        self.summary.model = self._path(current.model) if current else None
         if current and current.job == name:
             self.summary.status = self.summary.steps["promote"] = "unchanged"
             return
         if not job.is_finished(self._path("jobs", name)):
             raise Failure(f"No model has been trained on {dataset.version}. Run the train step.")
         if current and not self._force:
-            self._compare(dataset, model, current, record)
+            self._compare(dataset, self._path(model), current, record)
 
         promoted = Promoted(name, model, dataset.version, datetime.now(UTC).isoformat())
         storage.swap(pointer, json_file.encode(promoted), entry.stamp if entry else None)
-        self.summary.model = model
+        self.summary.model = self._path(model)
         self.summary.status = self.summary.steps["promote"] = "promoted"
 
     def _compare(self, dataset: Manifest, model: str, current: Promoted, record: Record) -> None:
         promote, found = self._config.promote, record.comparison
         asked = current.job, compare.metric_for(dataset, promote)
         if not found or (found.against, found.metric) != asked:
-            incumbent = self._path("jobs", current.job, job.MODEL)
+            incumbent = self._path(current.model)
             found = compare.compare(self._root, dataset, model, incumbent, current.job, promote)
         found.tolerance = promote.tolerance
         self.summary.comparison = record.comparison = found
@@ -196,7 +200,7 @@ class Refresh:
             from pipeline.cloud.deploy import deploy
 
             storage.delete(path)  # After a failure midway, what the endpoint serves is unknown.
-            endpoint = deploy(self._path("jobs", current.job, job.MODEL), settings)
+            endpoint = deploy(self._path(current.model), settings)
             done, outcome = Deployed(current, wanted, endpoint), "deployed"
             json_file.write(path, done)
         self.summary.steps["deploy"], self.summary.endpoint = outcome, done.endpoint

@@ -27,8 +27,16 @@ def _check_names(names: Iterable[str], ours: Collection[str]) -> None:
     for name in names:
         known = _parser()._option_string_actions
         if f"--{name}" not in known:
-            near = suggest(f"--{name}", [*known, *(f"--{each}" for each in ours)])
+            own = [f"--{each}" for each in ours]
+            near = suggest(f"--{name}", own, cutoff=0.8) or suggest(f"--{name}", [*known, *own])
             raise BadSettings(f"--{name} is neither our setting nor Beam's.{near}")
+
+
+def follows_no_flag(word: str) -> BadSettings:
+    return BadSettings(
+        f"{word!r} follows no flag. Repeat the flag for each value, as in --input A --input B, "
+        "and quote a glob, as in '*.json'."
+    )
 
 
 def from_config(values: Mapping[str, Any], ours: Collection[str]) -> list[str]:
@@ -68,7 +76,13 @@ def check(beam_args: Sequence[str], ours: Collection[str] = ()) -> dict[str, Any
     except argparse.ArgumentError as error:
         raise BadSettings(f"{error}.") from None
     if stray:
-        raise BadSettings(f"{stray[0]!r} follows no flag. Quote a glob, as in '*.json'.")
+        raise follows_no_flag(stray[0])
+    for label in parsed.labels or ():
+        if "=" not in label and not label.startswith("{"):  # Beam also takes a JSON object.
+            raise BadSettings(
+                f"--labels is for the KEY=VALUE labels of a Dataflow job, and {label!r} is not "
+                f"one. To name the feature to predict, write --label {label}."
+            )
 
     flags = {name: value for name, value in vars(parsed).items() if name in given}
     if flags.get("direct_num_workers", 0) < 0:

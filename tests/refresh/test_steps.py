@@ -1,11 +1,14 @@
 import json
 import random
 import time
+from unittest.mock import Mock
 
 import msgspec
 import pytest
 import yaml
+from click.testing import CliRunner
 
+from pipeline.cli import preprocess
 from pipeline.cloud.training import local
 from pipeline.dataset import manifest, storage
 from pipeline.dataset.manifest import Feature, Recipe, Splitting
@@ -41,7 +44,8 @@ def test_night_after_night(tmp_path):
         return json.loads(done.stdout)
 
     def promoted():
-        return json.loads((tmp_path / "out/models/current.json").read_text())["model"]
+        models = tmp_path / "out/models"
+        return str(models / json.loads((models / "current.json").read_text())["model"])
 
     usual = {"input": str(tmp_path / "in"), "output": str(tmp_path / "out"), "label": "y"}
     write(tmp_path / "in/0.jsonl", day(0, 1000))
@@ -192,12 +196,24 @@ def test_records_that_change_split_void_the_comparison(tmp_path):
         ("promot: {metric: accuracy}", "Did you mean 'promote'"),
         ("check: {max_record_dorp: 0.1}", "check.max_record_dorp is not a setting. Did you mean"),
         ("promote: {metric: auc}", "promote.metric: 'auc' is not measured; use accuracy, "),
+        ("epochs: 1", "Put it under `train:`"),
+        ("work_dir: s3://b/models", "neither local nor gs://"),
         ("train: {job-dir: x}", "set by the refresh itself"),
     ],
 )
 def test_a_bad_config(tmp_path, extra, message):
     with pytest.raises(BadSettings, match=message):
         config.load(str(write(tmp_path / "job.yaml", f"input: a\noutput: b\n{extra}")))
+
+
+def test_preprocess_previews_a_refresh(tmp_path):
+    def preview(sections):
+        usual = f"input: {write(tmp_path / 'in.jsonl', day(0, 30))}\nlabel: y\n"
+        path = write(tmp_path / "job.yaml", usual + sections)
+        return CliRunner().invoke(preprocess.command, ["--config", str(path), "--dry_run"])
+
+    assert preview("work_dir: w\ncheck: {max_record_drop: 0}\ntrain: {epochs: 1}").exit_code == 0
+    assert "train cannot be 'more.jsonl'" in str(preview("train: more.jsonl").exception)
 
 
 SEARCH = "{hyperparameters: {params: [{parameterName: seed, type: DISCRETE, discreteValues: [1]}]}}"
@@ -252,6 +268,24 @@ def test_a_step_that_requires_a_gpu_trains_the_job_that_the_next_promotes(untrai
     run(tmp_path, values, ["train"], require_gpu=True)
     assert flags == [["--require_gpu"]]
     assert run(tmp_path, values, ["promote"]).status == "promoted"
+
+
+def test_the_promoted_model_is_found_after_a_move(untrained, tmp_path):
+    run(tmp_path, untrained[0] | {"work_dir": str(tmp_path / "old")}, ["train", "promote"])
+    moved = (tmp_path / "old").rename(tmp_path / "new")
+    model = moved / json.loads((moved / "current.json").read_text())["model"]
+    assert (model / "saved_model.pb").exists()
+    assert run(tmp_path, untrained[0] | {"work_dir": str(moved)}, ["promote"]).model == str(model)
+
+
+@pytest.mark.parametrize("signal", [KeyboardInterrupt(), SystemExit(143)])
+def test_the_summary_says_that_a_refresh_was_interrupted(untrained, tmp_path, monkeypatch, signal):
+    monkeypatch.setattr(local, "train", Mock(side_effect=signal))
+    loaded = config.load(str(write(tmp_path / "job.yaml", yaml.safe_dump(untrained[0]))))
+    refresh = steps.Refresh(loaded, accept_data=False, force_promote=False, require_gpu=False)
+    with pytest.raises(type(signal)):
+        refresh.run(["train"])
+    assert refresh.summary.error.startswith("The refresh was interrupted.")
 
 
 def test_a_failed_deployment_is_retried_while_a_later_model_is_held_back(

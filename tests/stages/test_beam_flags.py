@@ -1,5 +1,7 @@
 import pytest
+from click.testing import CliRunner
 
+from pipeline.cli.main import shardmill
 from pipeline.errors import BadSettings
 from pipeline.stages import beam_flags
 
@@ -35,3 +37,27 @@ def test_a_switch_that_beam_cannot_be_given_is_refused(key, value, message):
 def test_the_usual_flags_mean_the_same_alone_and_among_others(more):
     flags = beam_flags.check(["--runner", "DirectRunner", "--direct-num-workers=12", *more])
     assert (beam_flags.runner_name(flags), flags["direct_num_workers"]) == ("direct", 12)
+
+
+@pytest.mark.parametrize(
+    ("line", "ending"),
+    [
+        ("preprocess --input a --output b --labels topic", "write --label topic."),
+        ("preprocess --config job.yaml", "write --label topic."),
+        ("preprocess --input a --output b --lable topic", "Did you mean '--label'?"),
+        ("preprocess --imput a --output b", "Did you mean '--input'?"),
+        ("preprocess --input a b --output c", "--input B, and quote a glob, as in '*.json'."),
+        ("predict --model m --input a b", "--input B, and quote a glob, as in '*.json'."),
+    ],
+)
+def test_a_slip_for_a_flag_of_ours_does_not_go_to_beam(line, ending, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "job.yaml").write_text("input: a\noutput: b\nlabels: topic")
+    error = CliRunner().invoke(shardmill, line).exception
+    assert isinstance(error, BadSettings)
+    assert str(error).endswith(ending)
+
+
+@pytest.mark.parametrize("label", ["team=ml", '{"team": "ml"}'])
+def test_a_jobs_labels_reach_beam(label):
+    assert beam_flags.check(["--labels", label]) == {"labels": [label]}
