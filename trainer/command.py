@@ -14,10 +14,11 @@ SETTINGS = {
 }
 
 
-def run(command: click.Command) -> None:
+def run(command: click.Command, name: str) -> None:
+    """`name` is for messages. It must run this command even beside a user's own trainer/."""
     log = logging.getLogger("trainer")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
     with exit_on_failure():
-        command()
+        command(prog_name=name)

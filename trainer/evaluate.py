@@ -30,4 +30,4 @@ def main(model: str, data: str, data_version: str | None, split: str) -> None:
 
 
 if __name__ == "__main__":
-    command.run(main)
+    command.run(main, "python -P -m trainer.evaluate")

@@ -27,10 +27,6 @@ CHECKPOINT_SHARE = 0.1
 """An epoch ends with a checkpoint, unless those would take more than this share of the time."""
 
 
-class Stopped(Failure):
-    exit_status = 128 + signal.SIGTERM
-
-
 def fit(settings: Settings, plan: job.Plan, problem: Problem, devices: Devices) -> Checkpoint:
     """Trains from the last checkpoint, if there is one, to the end."""
     is_chief = devices.role.is_chief
@@ -87,7 +83,8 @@ def fit(settings: Settings, plan: job.Plan, problem: Problem, devices: Devices) 
             saving_took = saved - started
         if should_stop:
             progress.close()
-            raise Stopped(f"Stopped by SIGTERM at step {state.step}. The same command resumes.")
+            log.info("Stopped at step %d. The same command resumes.", state.step)
+            raise SystemExit(128 + signal.SIGTERM)
     signal.signal(signal.SIGTERM, handler)
     progress.close()
     if len(state.history) < plan.epochs:

@@ -78,4 +78,4 @@ def main(check: str | None, data: str, job_dir: str, **flags: Any) -> None:
 
 
 if __name__ == "__main__":
-    command.run(main)
+    command.run(main, "shardmill train")

@@ -3,6 +3,7 @@
 import difflib
 import json
 import re
+from subprocess import PIPE
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -26,6 +27,10 @@ class _Verbs(click.Group):
             args = ["local", *args]
         return super().parse_args(ctx, args)
 
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        self.format_commands(ctx, formatter)
+        local.format_options(ctx, formatter)
+
 
 class _WithTrainerFlags(click.Command):
     """Flags that are not ours go to the trainer, unless they look like a slip for one of ours."""
@@ -36,6 +41,16 @@ class _WithTrainerFlags(click.Command):
         super().__init__(*args, **options)
         for param in self.params:  # Help spells them as gcloud does.
             param.opts = [flag.replace("_", "-") for flag in param.opts]
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Ours, and then those that the built-in trainer lists when asked."""
+        from pipeline.cloud.training import processes
+        from pipeline.cloud.training.program import BUILT_IN_MODULE
+
+        super().format_options(ctx, formatter)
+        asking = processes.start(BUILT_IN_MODULE, ["--help"], [], {}, stdout=PIPE, text=True)
+        listed = asking.communicate()[0].partition("Options:")[2]
+        formatter.write(f"\nThe built-in trainer's flags:{listed}")
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         num_marked = len(args) - args.index("--") - 1 if "--" in args else 0
@@ -109,9 +124,8 @@ def command() -> None:
 def local(distributed: bool, start_port: int | None, **options: Any) -> None:
     """Train on this machine.
 
-    `python -m trainer.task --help` lists the built-in trainer's flags, such as --epochs. In your
-    own trainer's flags, {train_files}, {eval_files}, {test_files} and {compression} are filled in
-    from --data.
+    In your own trainer's flags, {train_files}, {eval_files}, {test_files} and {compression} are
+    filled in from --data.
     """
     from pipeline.cloud.training.local import train
 

@@ -67,7 +67,7 @@ def test_a_job_survives_kills_and_a_new_version_and_then_stays_finished(photos, 
     said, status = interrupt(command, checkpoint, signal.SIGTERM)
     assert "Resuming from step" in said
     assert status == 143
-    stopped_at = re.search(r"Stopped by SIGTERM at step (\d+)", said)[1]
+    stopped_at = re.search(r"(?m)^Stopped at step (\d+)", said)[1]
 
     said = train(data, job, *flags).stderr
     assert f"Resuming from step {stopped_at}," in said

@@ -113,11 +113,19 @@ def test_no_trainer_outlives_the_command(tmp_path, number):
         ([*OWN, "--", "{train_files}"], "Name it with --data"),
         ([*OWN, "--worker-count", 2], "need --distributed"),
         ([*OWN, "--distribted"], "Did you mean --distributed?"),
+        ([*OWN, "--job-dir", "s3://b/job"], "neither local nor gs://"),
+        (["--epochs=none"], "Try 'shardmill train --help'"),
     ],
 )
 def test_mistakes_are_named(tmp_path, flags, message):
     write_package(tmp_path)
     assert message in shardmill("train", *flags, status=2).stderr
+
+
+def test_help_lists_the_verbs_and_the_built_in_trainers_flags_beside_a_users_trainer(tmp_path):
+    write_package(tmp_path)
+    words = set(shardmill("train", "--help").stdout.split())
+    assert {"submit", "--data", "--job-dir", "--distributed", "--epochs"} <= words
 
 
 def test_packages_are_installed_aside_and_need_no_index_for_what_is_here(tmp_path, monkeypatch):
