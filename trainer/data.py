@@ -76,7 +76,9 @@ def prepared(
     return mapped.prefetch(BATCHES_AHEAD).with_options(options)
 
 
-def ragged_spec(features: dict[str, Feature], names: Iterable[str]) -> dict[str, object]:
+def ragged_spec(
+    features: dict[str, Feature], names: Iterable[str]
+) -> dict[str, tf.io.RaggedFeature]:
     return {
         name: tf.io.RaggedFeature(
             _DTYPES.get(features[name].type, tf.string), row_splits_dtype=tf.int64

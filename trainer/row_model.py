@@ -29,9 +29,10 @@ class Rows(Problem):
             storage.for_tensorflow(storage.join(folder, transformed.GRAPH))
         )
         self._spec = ragged_spec(source.manifest.features, layout.inputs)
+        for name in layout.unread:  # Always missing, so a later dataset may give it another type.
+            self._spec[name] = self._spec[name]._replace(value_key=f"unread/{name}")
         self.tracked = (self._transform,)
-        withheld = transformed.withheld(source.manifest)
-        self.features = [name for name in layout.inputs if name not in withheld]
+        self.features = [name for name in layout.inputs if name not in layout.unread]
         read = (f"{name} (as {output.kind})" for name, output in layout.outputs.items())
         self.description = f"a wide and deep network on {', '.join(read)}"
 

@@ -28,14 +28,16 @@ class Layout(msgspec.Struct):
     inputs: list[str]
     outputs: dict[str, Output]
     """Only those that a model may see."""
+    unread: list[str] = []
+    """The inputs that none of those outputs is computed from."""
     files: dict[str, str] = {}
     """The SHA-256 of each other file of the transform."""
 
 
-def save(folder: str, inputs: list[str], outputs: dict[str, Output]) -> None:
+def save(folder: str, inputs: list[str], unread: list[str], outputs: dict[str, Output]) -> None:
     """Describes the transform that is in `folder`."""
     files = {e.path.removeprefix(f"{folder}/"): _digest(e.path) for e in storage.walk(folder)}
-    json_file.write(storage.join(folder, FILE_NAME), Layout(inputs, outputs, files))
+    json_file.write(storage.join(folder, FILE_NAME), Layout(inputs, outputs, unread, files))
 
 
 def load(folder: str) -> Layout:

@@ -222,6 +222,7 @@ def test_a_program_may_take_two_passes_and_cannot_pass_on_the_label(inputs, tmp_
         "counts": {"kind": "numbers", "size": 5},
         **{name: {"kind": "codes", "size": 0} for name in ("hashed", "dense", "bucket", "terms")},
     }
+    assert transformed.load(str(folder)).unread == ["answer", "id", "item", "kind", "url"]
     saved = tf.saved_model.load(str(folder / "transform_fn"))
     texts = "id", "colour", "note", "kind", "item", "answer", "url"
     given = {name: tf.ragged.constant([["x"], ["x"]]) for name in texts}

@@ -79,6 +79,8 @@ def test_regression_answers_in_the_labels_own_unit_behind_a_users_transform(publ
         job, [b'{"Flipper Length (mm)": %d, "Island": "Biscoe"}' % n for n in (180, 225)]
     )
     assert 2700 < light["label"] < 4200 < 4700 < heavy["label"] < 6300
+    [refusal] = answers(job, [b'{"Species": "Adelie"}'])  # The transform does not read it.
+    assert refusal.startswith("it has none of the model's features")
 
     command = [sys.executable, "-m", "trainer.evaluate", f"--model={job}/model", f"--data={data}"]
     printed = subprocess.run(command, capture_output=True, check=True)

@@ -19,7 +19,7 @@ from pipeline.dataset import manifest, transformed
 from pipeline.dataset.transformed import Output
 from pipeline.errors import Failure
 from pipeline.model.ragged import by_record, width
-from pipeline.stages.transform import PROGRAM_FILE, RESULT_FOLDER, automatic, program
+from pipeline.stages.transform import PROGRAM_FILE, RESULT_FOLDER, automatic, mistakes, program
 
 MAX_NUMBERS = 100_000
 """In one record of a sparse output. A model takes them as a dense row."""
@@ -31,16 +31,16 @@ def analyze(work: Path) -> None:
     config = _as_ragged_tensors(_first_batch().schema)
     adapter = TensorAdapter(config)
     if source.exists():
-        with program.errors_explained(source, list(config.tensor_representations)):
+        with mistakes.explained(source, list(config.tensor_representations)):
             function = functools.partial(program.preprocess, source)
             hidden = transformed.withheld(described)
-            usable = program.usable_outputs(function, adapter.TypeSpecs(), hidden)
+            usable, unread = program.usable_outputs(function, adapter.TypeSpecs(), hidden)
             _run(function, config, work)
-            outputs = _describe(result, adapter, usable, hidden)
+            outputs = _describe(result, adapter, usable, unread)
     else:
         _run(functools.partial(automatic.preprocess, described.features), config, work)
-        outputs = _describe(result, adapter, None, set())
-    transformed.save(str(result), config.arrow_schema.names, outputs)
+        outputs, unread = _describe(result, adapter, None, []), []
+    transformed.save(str(result), config.arrow_schema.names, unread, outputs)
 
 
 def _run(function: program.Function, config: TensorAdapterConfig, work: Path) -> None:
@@ -61,12 +61,12 @@ def _as_ragged_tensors(schema: pa.Schema) -> TensorAdapterConfig:
 
 
 def _describe(
-    result: Path, adapter: TensorAdapter, usable: dict[str, bool] | None, hidden: set[str]
+    result: Path, adapter: TensorAdapter, usable: dict[str, bool] | None, unread: list[str]
 ) -> dict[str, Output]:
-    """Tries the saved graph as prediction will call it, without the `hidden` features."""
+    """Tries the saved graph as prediction will call it, without the `unread` features."""
     batch = _first_batch()
     blanked = [
-        pa.nulls(len(batch), field.type) if field.name in hidden else batch[field.name]
+        pa.nulls(len(batch), field.type) if field.name in unread else batch[field.name]
         for field in batch.schema
     ]
     inputs = adapter.ToBatchTensors(pa.record_batch(blanked, schema=batch.schema))

@@ -1,18 +1,15 @@
 """The user's own `preprocessing_fn`."""
 
 import functools
-import re
 import runpy
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 from tensorflow_transform import impl_helper, schema_inference
 
-from pipeline.errors import Failure, suggest
+from pipeline.errors import Failure
 
 Function = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -29,7 +26,10 @@ def preprocess(source: Path, inputs: dict[str, Any]) -> dict[str, Any]:
     """Beam pickles this function by name, so the user's need not be one that can be pickled."""
     outputs = _load(source)["preprocessing_fn"](inputs)
     if not isinstance(outputs, dict):
-        raise TypeError(f"preprocessing_fn must return a dict, not {type(outputs).__name__}")
+        raise TypeError(
+            f"preprocessing_fn returns {type(outputs).__name__}. End it by returning a dict of "
+            "tensors, as in `return {'x': x}`."
+        )
     return {name: _storable(name, tensor) for name, tensor in outputs.items()}
 
 
@@ -42,25 +42,30 @@ def _storable(name: str, tensor: Any) -> Any:
     return tf.cast(tensor, tf.float32 if tensor.dtype.is_floating else tf.int64)
 
 
-def usable_outputs(function: Function, specs: dict[str, Any], hidden: set[str]) -> dict[str, bool]:
-    """Those not computed from a `hidden` feature, such as the label, and whether each holds ids."""
+def usable_outputs(
+    function: Function, specs: dict[str, Any], hidden: set[str]
+) -> tuple[dict[str, bool], list[str]]:
+    """Those not computed from a `hidden` feature, such as the label, and whether each holds ids.
+
+    With them come the features that none of them is computed from.
+    """
     graph, inputs, outputs = impl_helper.trace_preprocessing_function(function, specs, False)
-    tainted = {tensor.name for name in hidden for tensor in _parts(inputs[name])}
+    sources = {part.op: {name} for name, tensor in inputs.items() for part in _parts(tensor)}
+
+    def behind(tensors: Iterable[tf.Tensor]) -> set[str]:
+        return {name for tensor in tensors for name in sources[tensor.op]}
+
     for operation in graph.get_operations():  # Each comes after those that feed it.
-        if any(tensor.name in tainted for tensor in operation.inputs):
-            tainted.update(tensor.name for tensor in operation.outputs)
-    ids = _ids(graph)
-    names = {
-        name: _values(output).name in ids
-        for name, output in outputs.items()
-        if tainted.isdisjoint(tensor.name for tensor in _parts(output))
-    }
-    if not names:
+        sources.setdefault(operation, behind(operation.inputs))
+    usable = {name: out for name, out in outputs.items() if not behind(_parts(out)) & hidden}
+    if not usable:
         raise Failure(
             "The preprocessing_fn of --transform returns nothing that a model may learn from. "
             f"Return at least one tensor that is not computed from {sorted(hidden)}."
         )
-    return names
+    ids, read = _ids(graph), behind(_parts(usable))
+    holds_ids = {name: _values(output).name in ids for name, output in usable.items()}
+    return holds_ids, sorted(inputs.keys() - read)
 
 
 def _ids(graph: tf.Graph) -> set[str]:
@@ -85,27 +90,3 @@ def _values(tensor: Any) -> tf.Tensor:
 
 def _parts(tensor: Any) -> list[tf.Tensor]:
     return tf.nest.flatten(tensor, expand_composites=True)
-
-
-@contextmanager
-def errors_explained(source: Path, features: list[str]) -> Iterator[None]:
-    """The user's code may raise anything, and TensorFlow and Beam bury it under their frames."""
-    try:
-        yield
-    except Failure:
-        raise
-    except Exception as error:
-        trace = "".join(traceback.format_exception(error))
-        lines = re.findall(rf'"{re.escape(str(source))}", line (\d+)', trace)
-        where = f" at line {lines[-1]}" if lines else ""
-        reason = str(getattr(error, "message", error)).strip()[-600:]
-        if isinstance(error, KeyError) and error.args[0] not in features:
-            hint = suggest(str(error.args[0]), features).strip() or f"The features are {features}."
-        else:
-            hint = (
-                "Each input is a tf.RaggedTensor of shape [batch, None], empty where a value is "
-                "missing; `.to_tensor(default_value=..., shape=[None, 1])` makes it dense."
-            )
-        raise Failure(
-            f"The file of --transform failed{where}: {type(error).__name__}: {reason}\n{hint}"
-        ) from None
