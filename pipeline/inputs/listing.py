@@ -56,8 +56,6 @@ def split_and_path(text: str) -> tuple[str | None, str]:
 def _absolute(path: str) -> str:
     if not path:
         raise BadSettings("An --input has no path. A shell variable in it may not be set.")
-    if not storage.is_remote(path) and re.match(r"\w+://", path):
-        raise BadSettings(f"{path} is neither local nor gs://. Download it first.")
     return storage.absolute(path)
 
 

@@ -159,8 +159,8 @@ def stage(job: Job) -> int:
     old = list(enumerate(job.ledger.files))[: len(job.ledger.files) - len(new)]
     work = planning.cut(plan, new, None if old else job.changes.before)
     standby = planning.cut(plan, old, job.changes.before)
-    storage.write(plan.own("units"), units.encode(work), durable=False)
-    storage.write(plan.own("standby"), units.encode(standby), durable=False)
+    units.save(plan.own("units"), work)
+    units.save(plan.own("standby"), standby)
     job.ledger.save(plan.own("ledger"))
     plan.save()
     return sum(unit.size for unit in work)

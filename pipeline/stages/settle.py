@@ -7,7 +7,6 @@ read 1.10 as a float where the whole turns out to be text, is extracted again wi
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from pipeline.dataset import storage
 from pipeline.dataset.manifest import Counts, Label
 from pipeline.errors import Failure
 from pipeline.inputs import leaves, records
@@ -40,7 +39,7 @@ class Harvest:
 
 
 def first_tasks(plan: Plan, _: object) -> Iterator[Task]:
-    for number, unit in enumerate(_units(plan, "units")):
+    for number, unit in enumerate(units.listed(plan.own("units"))):
         yield Task(number, unit, storages_of(plan.rules.declared))
 
 
@@ -65,11 +64,11 @@ def settle_types(plan: Plan, _: object, extracted: Iterable[Extracted]) -> First
 
 def second_tasks(plan: Plan, first: FirstPass) -> Iterator[Task]:
     if first.types:
-        for number, unit in enumerate(_units(plan, "units")):
+        for number, unit in enumerate(units.listed(plan.own("units"))):
             if number in first.types:
                 yield Task(number, unit, first.types[number])
     if first.wakes_standby:
-        standby = _units(plan, "standby")
+        standby = units.listed(plan.own("standby"))
         plan.report("read", -1, 0, sum(unit.size for unit in standby))
         for number, unit in enumerate(standby, len(first.results)):
             yield Task(number, unit, storages_of(plan.known_types))
@@ -79,7 +78,8 @@ def harvest(plan: Plan, first: FirstPass, again: Iterable[Extracted]) -> Harvest
     by_number = first.results | {result.number: result for result in again}
     results = [by_number[number] for number in range(len(by_number))]
     appends = plan.has_only_additions and not first.wakes_standby
-    all_units = _units(plan, "units") + (_units(plan, "standby") if first.wakes_standby else [])
+    all_units = units.load(plan.own("units"))
+    all_units += units.load(plan.own("standby")) if first.wakes_standby else []
 
     first_positions = _join_parts(all_units, results)
     counts = sum((result.tally.counts for result in results), Counts())
@@ -102,10 +102,6 @@ def label_of(plan: Plan, results: list[Extracted], kinds: Kinds, appends: bool) 
         classes = labels.add(classes, result.tally.classes)
     kind = kinds.get(name, Kind(0))
     return labels.decide(name, kind, classes, plan.rules, plan.kept_label, appends)
-
-
-def _units(plan: Plan, which: str) -> list[units.Unit]:
-    return units.decode(storage.read(plan.own(which)))
 
 
 def _kinds(plan: Plan, results: Iterable[Extracted]) -> Kinds:

@@ -109,9 +109,31 @@ def _group(items: Sequence[T], file_of: Callable[[T], InputFile]) -> Iterator[li
         yield group
 
 
-def encode(units: Iterable[Unit]) -> bytes:
-    return msgspec.msgpack.encode(list(units))
+class Saved(msgspec.Struct, frozen=True, array_like=True):
+    """Where a unit is. Beam deals out only this, as it may hold all that it deals in memory."""
+
+    path: str
+    start: int
+    end: int
+    size: int
+
+    def load(self) -> Unit:
+        return msgspec.msgpack.decode(storage.read(self.path, self.start, self.end), type=Unit)
 
 
-def decode(data: bytes) -> list[Unit]:
-    return msgspec.msgpack.decode(data, type=list[Unit])
+def save(path: str, units: Iterable[Unit]) -> None:
+    saved: list[Saved] = []
+    with storage.create(path, durable=False) as file:
+        for unit in units:
+            start = file.tell()
+            file.write(msgspec.msgpack.encode(unit))
+            saved.append(Saved(path, start, file.tell(), unit.size))
+    storage.write(f"{path}.index", msgspec.msgpack.encode(saved), durable=False)
+
+
+def listed(path: str) -> list[Saved]:
+    return msgspec.msgpack.decode(storage.read(f"{path}.index"), type=list[Saved])
+
+
+def load(path: str) -> list[Unit]:
+    return list(storage.overlap(Saved.load, listed(path), near=path))

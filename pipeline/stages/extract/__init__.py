@@ -15,14 +15,14 @@ from pipeline.stages.extract.tally import Tally
 from pipeline.stages.plan import Plan
 from pipeline.stages.rules import Rules
 from pipeline.stages.runs import Run
-from pipeline.stages.units import JsonUnit, Unit
+from pipeline.stages.units import JsonUnit, Saved, Unit
 
 _REPORT_SECONDS = 2
 
 
 class Task(msgspec.Struct, frozen=True):
     number: int
-    unit: Unit
+    unit: Saved
     types: dict[str, Storage]
 
 
@@ -48,14 +48,14 @@ def rows(
 
 def extract(plan: Plan, task: Task) -> Extracted:
     rules = msgspec.structs.replace(plan.rules, compression="none", num_shards=None)
-    result = plan.once(
-        "units", (task.unit, task.types, rules), lambda name: _extract(plan, task, name), Extracted
-    )
+    unit = task.unit.load()
+    key = unit, task.types, rules
+    result = plan.once("units", key, lambda name: _extract(plan, task, unit, name), Extracted)
     plan.report("read", task.number, task.unit.size)
     return msgspec.structs.replace(result, number=task.number)
 
 
-def _extract(plan: Plan, task: Task, name: str) -> Extracted:
+def _extract(plan: Plan, task: Task, unit: Unit, name: str) -> Extracted:
     tally = Tally()
     written: list[Run] = []
     held: list[pa.RecordBatch] = []
@@ -71,7 +71,7 @@ def _extract(plan: Plan, task: Task, name: str) -> Extracted:
 
     with ExitStack() as stack:
         rejects: IO[bytes] | None = None
-        for batch in rows(plan.root, task.unit, plan.rules, task.types, tally):
+        for batch in rows(plan.root, unit, plan.rules, task.types, tally):
             if len(batch):
                 held.append(batch)
                 held_bytes += table.widened_bytes(batch, tally.kinds)
@@ -88,7 +88,7 @@ def _extract(plan: Plan, task: Task, name: str) -> Extracted:
                 reported = time.monotonic()
     if held:
         spill()
-    if isinstance(task.unit, JsonUnit) and not tally.receipt:
+    if isinstance(unit, JsonUnit) and not tally.receipt:
         # Nothing more will be said of a whole file with no rejects, and there may be millions.
         tally.groups = {path: group for path, group in tally.groups.items() if group.rejected}
     return Extracted(task.number, tally, written, f"{name}.rejects" if rejects else None)

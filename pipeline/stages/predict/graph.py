@@ -33,7 +33,7 @@ def run(model: str, card: Card, listing: Listing, output: str, beam_args: list[s
     folder, name = posixpath.split(output)
     scratch = storage.join(folder, f".{name}.shardmill-{uuid.uuid4().hex[:8]}")
     # The units go in storage, as a job's graph has no room for millions of paths.
-    storage.write(storage.join(scratch, UNITS_FILE), units.encode(work), durable=False)
+    units.save(storage.join(scratch, UNITS_FILE), work)
     try:
         with runner.workers(__name__, worthwhile=len(work) > 1):
             runner.run(Predict(model, card, scratch, output), name="predict", output=output)
@@ -89,14 +89,13 @@ class _Handler(ModelHandler):
         return sum(len(item) for each in batch for item in each.items if isinstance(item, bytes))
 
 
-def _units(scratch: str) -> Iterator[bytes]:
-    for unit in units.decode(storage.read(storage.join(scratch, UNITS_FILE))):
-        yield units.encode([unit])
+def _units(scratch: str) -> list[units.Saved]:
+    return units.listed(storage.join(scratch, UNITS_FILE))
 
 
-def _prepare(encoded: bytes, card: Card) -> Iterator[Batch]:
-    [unit], prepare = units.decode(encoded), Preparer(card)
-    for batch in batches.of_unit(unit, card):
+def _prepare(unit: units.Saved, card: Card) -> Iterator[Batch]:
+    prepare = Preparer(card)
+    for batch in batches.of_unit(unit.load(), card):
         yield batch.after(prepare)
 
 
