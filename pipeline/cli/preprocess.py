@@ -24,17 +24,20 @@ def command(config_path: str | None, beam_args: tuple[str, ...], **given: Any) -
     """
     started = time.monotonic()
     from pipeline.cli import summary
-    from pipeline.refresh import config
     from pipeline.stages.run import prepare, preprocess
 
     beam_flags.check(beam_args, Settings.model_fields)  # A typo explains a flag that is missing.
-    configured = config.read(config_path)[0] if config_path else {}
+    configured: dict[str, Any] = {}
+    if config_path:
+        from pipeline.refresh import config
+
+        configured, _sections = config.read(config_path)
     settings, configured_beam_args = parse(configured | flags.given(given))
     all_beam_args = [*configured_beam_args, *beam_args]
     if settings.dry_run:
         from pipeline.cli import dry_run
 
-        beam_flags.check(all_beam_args, Settings.model_fields)
+        beam_flags.check(all_beam_args)
         dry_run.show(prepare(settings))
         return
     outcome = preprocess(settings, all_beam_args, as_command=True)

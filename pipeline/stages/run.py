@@ -70,7 +70,7 @@ def preprocess(
     `as_command` says that the process is ours: it shows progress, and loads only part of Beam.
     """
     inputs = [split_and_path(given)[1] for given in settings.input]
-    runner = Runner(beam_args, paths=[settings.output, *inputs], ours=Settings.model_fields)
+    runner = Runner(beam_args, paths=[settings.output, *inputs])
     job = prepare(settings, limits)
     plan, is_new = job.plan, job.changes.extent != "nothing"
     if limits:

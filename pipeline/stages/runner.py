@@ -2,7 +2,7 @@
 
 import os
 import pkgutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
@@ -17,18 +17,12 @@ if TYPE_CHECKING:
 class Runner:
     """Checks Beam's flags at once. Beam itself, a slow import, is loaded as late as can be."""
 
-    def __init__(
-        self,
-        beam_args: Sequence[str] = (),
-        *,
-        paths: Sequence[str] = (),
-        ours: Collection[str] = (),
-    ) -> None:
-        """`paths` are those that the workers will open, and `ours` the command's own flags."""
+    def __init__(self, beam_args: Sequence[str], *, paths: Sequence[str] = ()) -> None:
+        """`paths` are those that the workers will open."""
         self._args = [beam_flags.with_underscores(arg) for arg in beam_args]
         self._paths = paths
         self._nursery: Nursery | None = None
-        flags = beam_flags.check(beam_args, ours)
+        flags = beam_flags.check(beam_args)
         self._name = beam_flags.runner_name(flags)
         self._is_remote = any(map(storage.is_remote, paths))
         # A worker that uses a bucket spends much of its time waiting, so a few cores get two each.

@@ -39,7 +39,7 @@ def history(job):
 
 def after(prelude):
     """The trainer, in a process that has first run `prelude`."""
-    start = "from trainer import command, task; command.run(task.main)"
+    start = "from trainer import command, task; command.run(task.main, 'train')"
     return [sys.executable, "-c", f"{prelude}\n{start}"]
 
 
