@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import click
 import psutil
@@ -32,6 +33,11 @@ class Run:
     seconds: float
     peak_bytes: int
     """The most that any one of its processes held in memory."""
+
+    def said(self) -> Any:
+        """The JSON that it printed last."""
+        lines = self.output.with_suffix(".log").read_text().splitlines()
+        return json.loads([line for line in lines if line.startswith(("[", "{"))][-1])
 
 
 class InputsBuilt(Exception):

@@ -11,14 +11,17 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from benchmarks.baselines import recipes
 
 
-def main(recipe: str, source: str, output: str, parser: str = "json") -> None:
-    options = PipelineOptions(
+def on_all_cores() -> PipelineOptions:
+    return PipelineOptions(
         [],
         runner="FnApiRunner",
         direct_running_mode="multi_processing",
         direct_num_workers=len(os.sched_getaffinity(0)),
     )
-    with beam.Pipeline(options=options) as pipeline:
+
+
+def main(recipe: str, source: str, output: str, parser: str = "json") -> None:
+    with beam.Pipeline(options=on_all_cores()) as pipeline:
         if recipe == "photo":
             names = [str(path.relative_to(source)) for path in Path(source).glob("*/*")]
             records = pipeline | beam.Create(names) | beam.Map(recipes.photo, source)

@@ -28,13 +28,21 @@ _STOCK_BEAM = "benchmarks.baselines.stock_beam"
 
 @workload
 def wikidata(bench: Bench) -> None:
-    dump = bench.input("wikidata", lambda folder: _write_dump(bench, folder)) / "dump.json.bz2"
+    dump = dump_file(bench)
     ours = bench.preprocess("--input", dump, *ENTITY_FEATURES)
     stock = bench.baseline("stock Beam", lambda out: python(_STOCK_BEAM, "entity", dump, out), ours)
     expert = bench.baseline(
         "expert Beam", lambda out: python("benchmarks.baselines.expert_beam", dump, out), ours
     )
     _compare(bench, ours, stock, expert)
+
+
+@workload
+def read_lines(bench: Bench) -> None:
+    dump, reader = dump_file(bench), "benchmarks.read_lines"
+    ours = bench.ours(lambda _: python(reader, "ours", dump))
+    if stock := bench.baseline("stock Beam", lambda _: python(reader, "stock", dump), ours):
+        bench.check(ours.said() == stock.said(), f"both read the same {ours.said()[0]:,} lines")
 
 
 @workload
@@ -53,6 +61,10 @@ def _compare(bench: Bench, ours: Run, *baselines: Run | None) -> None:
         bench.check(theirs == digest, f"{baseline.name} wrote the same {digest[0]:,} records")
     ratio = outputs.size_against_zlib(shards)
     bench.check(ratio <= 1.25, f"shards are within 1.25x the size at zlib level 6 ({ratio:.2f}x)")
+
+
+def dump_file(bench: Bench) -> Path:
+    return bench.input("wikidata", lambda folder: _write_dump(bench, folder)) / "dump.json.bz2"
 
 
 def _write_dump(bench: Bench, folder: Path) -> None:

@@ -19,7 +19,6 @@ import psutil
 from benchmarks import quality
 from benchmarks.harness import ROOT, SHARDMILL, Bench, python, workload
 from benchmarks.workloads import photos
-from benchmarks.workloads.training import said
 
 CLIENTS = 32
 
@@ -54,7 +53,7 @@ def _predict(bench: Bench, model: Path, source: Path) -> None:
     if theirs := bench.baseline("bare model", lambda _: bare, ours):
         with (ours.output / "predictions.jsonl").open("rb") as lines:
             labels = Counter(orjson.loads(line)["label"] for line in lines)
-        bench.check(labels == said(theirs), f"both gave the same {labels.total():,} labels")
+        bench.check(labels == theirs.said(), f"both gave the same {labels.total():,} labels")
 
 
 @workload

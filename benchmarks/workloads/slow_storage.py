@@ -1,4 +1,4 @@
-"""Photos in a bucket that takes 20 ms to answer. The emulator shares the cores."""
+"""Input in a bucket that takes 20 ms to answer. The emulator shares the cores."""
 
 import os
 import subprocess
@@ -11,8 +11,8 @@ from unittest import mock
 from PIL import Image
 
 from benchmarks import outputs
-from benchmarks.harness import ROOT, SHARDMILL, Bench, python, workload
-from benchmarks.workloads import photos
+from benchmarks.harness import ROOT, SHARDMILL, Bench, Run, python, workload
+from benchmarks.workloads import dumps, photos
 
 LATENCY_SECONDS = 0.02
 SMALL_SIDE = 128
@@ -38,6 +38,25 @@ def slow_storage_photos(bench: Bench) -> None:
     _run(bench, _web_photos(bench))
 
 
+@workload
+def slow_storage_dump(bench: Bench) -> None:
+    with _emulator(bench.work.resolve()) as bucket:
+        (bucket / "dump.bz2").symlink_to(dumps.dump_file(bench).resolve())
+        ours = _into_bucket(bench, bucket, "--input=gs://bucket/dump.bz2", *dumps.ENTITY_FEATURES)
+    entities = outputs.examples(outputs.shards(ours.output))
+    ids = sorted(int(each.features.feature["id"].bytes_list.value[0][1:]) for each in entities)
+    bench.check(ids == list(range(1, len(ids) + 1)), f"each of {len(ids):,} ids is there once")
+
+
+def _into_bucket(bench: Bench, bucket: Path, *flags: str) -> Run:
+    def command(output: Path) -> list[object]:
+        (bucket / "out").unlink(missing_ok=True)
+        (bucket / "out").symlink_to(output.parent.resolve())
+        return [SHARDMILL, "preprocess", "--output", f"gs://bucket/out/{output.name}", *flags]
+
+    return bench.ours(command)
+
+
 def _web_photos(bench: Bench) -> Path:
     return photos.copies(bench, "bucket-photos", "flowers/*/*.jpg", 5000)
 
@@ -46,13 +65,7 @@ def _run(bench: Bench, folder: Path) -> None:
     with _emulator(bench.work.resolve()) as bucket:
         (bucket / "photos").symlink_to(folder.resolve())
 
-        def into_bucket(output: Path) -> list[object]:
-            (bucket / "out").unlink(missing_ok=True)
-            (bucket / "out").symlink_to(output.parent.resolve())
-            dataset = f"gs://bucket/out/{output.name}"
-            return [SHARDMILL, "preprocess", "--input", PHOTOS, "--output", dataset]
-
-        ours = bench.ours(into_bucket)
+        ours = _into_bucket(bench, bucket, "--input", PHOTOS)
         stock = bench.baseline(
             "stock Beam",
             lambda output: python("benchmarks.baselines.stock_beam_bucket", PHOTOS, output),

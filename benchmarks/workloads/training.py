@@ -1,6 +1,5 @@
 """Preprocessing with the transform, and feeding a trainer."""
 
-import json
 import random
 import subprocess
 from pathlib import Path
@@ -9,7 +8,7 @@ import click
 import orjson
 
 from benchmarks import outputs
-from benchmarks.harness import SHARDMILL, Bench, Run, python, workload
+from benchmarks.harness import SHARDMILL, Bench, python, workload
 from benchmarks.workloads import photos
 from pipeline.dataset import manifest
 
@@ -60,17 +59,12 @@ def _feed(bench: Bench, flags: tuple[object, ...], batch_size: int, passes: int)
     ours = bench.ours(lambda _: python("benchmarks.read_split", *arguments))
     tutorial = python("benchmarks.baselines.tutorial_input", *arguments)
     if theirs := bench.baseline("tutorial", lambda _: tutorial, ours):
-        (*our_sums, our_rate), (*their_sums, their_rate) = said(ours), said(theirs)
+        (*our_sums, our_rate), (*their_sums, their_rate) = ours.said(), theirs.said()
         bench.check(our_sums == their_sums, f"both read the same {our_sums[0]:,} labels")
         click.echo(
             f"  without start-up: {our_rate:,.0f} against {their_rate:,.0f} examples/s, "
             f"{our_rate / their_rate:.2f}x"
         )
-
-
-def said(run: Run) -> list:
-    """The JSON that a run printed last."""
-    return json.loads(run.output.with_suffix(".log").read_text().splitlines()[-1])
 
 
 def _vocabulary(transform: Path, name: str) -> set[str]:
