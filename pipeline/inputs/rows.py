@@ -104,7 +104,7 @@ class FeatureReader:
     def __init__(self, recipe: Recipe, features: Mapping[str, Feature]) -> None:
         self._features = features
         chosen = {name: path for name, path in recipe.paths.items() if name in features}
-        types = {name: values.storage_of(feature.type) for name, feature in features.items()}
+        types = values.storages_of({name: feature.type for name, feature in features.items()})
         self._reader = RowReader(Recipe("json", chosen), types, None, only=True)
 
     def read(self, records: list[bytes]) -> tuple[pa.RecordBatch, dict[int, str]]:

@@ -70,11 +70,11 @@ def read_images(files: Sequence[InputFile]) -> Iterator[bytes | BadRecord]:
     step = 1 if storage.is_remote(near) else _READ_AHEAD_BYTES // max(1, *(f.size for f in files))
     step = min(max(step, 1), 64)
     groups = (files[at : at + step] for at in range(0, len(files), step))
-    for group in storage.overlap(lambda some: list(map(read_image, some)), groups, near=near):
+    for group in storage.overlap(lambda some: list(map(_read_image, some)), groups, near=near):
         yield from group
 
 
-def read_image(file: InputFile) -> bytes | BadRecord:
+def _read_image(file: InputFile) -> bytes | BadRecord:
     """The fault is returned, not raised, so that it keeps its place among reads that overlap."""
     try:
         image_limits.check_bytes(file.size)

@@ -1,5 +1,6 @@
 """Reasons not to publish, found once everything is read and before any shard is written."""
 
+import functools
 import math
 import shlex
 from collections.abc import Sequence
@@ -73,6 +74,7 @@ def check_found(
 def check_names(
     rules: Rules, units: Sequence[Unit], results: Sequence[Extracted], kinds: Kinds, counts: Counts
 ) -> None:
+    @functools.cache
     def sample() -> list[dict]:
         parts = (part for unit in units if isinstance(unit, JsonUnit) for part in unit.parts)
         return survey.first_records(parts, rules.recipe.records)

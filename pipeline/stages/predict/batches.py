@@ -12,7 +12,7 @@ from pipeline.errors import BadRecord, BadSettings
 from pipeline.inputs import records
 from pipeline.inputs.files import InputFile, Listing
 from pipeline.inputs.records import Part, Receipt
-from pipeline.inputs.source import Source, read_image
+from pipeline.inputs.source import Source, read_images
 from pipeline.model.card import Card
 from pipeline.model.items import Item
 from pipeline.stages.units import JsonUnit, Unit
@@ -83,7 +83,7 @@ def of_part(number: int, part: Part, card: Card) -> Iterator[Batch]:
 def of_images(first: int, files: Sequence[InputFile], card: Card) -> Iterator[Batch]:
     items: list[Item] = []
     start = size = 0
-    for end, item in enumerate(storage.overlap(read_image, files, near=files[0].path), 1):
+    for end, item in enumerate(read_images(files), 1):
         items.append(item)
         size += files[end - 1].size
         if len(items) == card.batch_size or size > MAX_IMAGE_BATCH_BYTES or end == len(files):
