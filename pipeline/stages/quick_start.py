@@ -1,4 +1,4 @@
-"""Importing Beam in half the time, for a process of ours that runs graphs on this machine only."""
+"""Importing Beam and TensorFlow quickly, in a process of ours that runs graphs on this machine."""
 
 import gc
 import importlib
@@ -7,27 +7,40 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_CONNECTORS = ("apitools", "bson", "google.auth", "google.cloud", "pandas", "pymongo", "requests")
-"""Beam loads these if they are installed, for sources and sinks that we never use."""
+_CONNECTORS = (
+    "apitools",
+    "bson",
+    "google.auth",
+    "google.cloud",
+    "googleapiclient",
+    "oauth2client",
+    "pandas",
+    "pymongo",
+)
+"""They load these if they are installed, for sources and sinks that we never use."""
 
 
 class _Refusal:
+    def __init__(self, *packages: str) -> None:
+        self._packages = packages
+
     def find_spec(self, name: str, *_: object) -> None:
-        if name.startswith(_CONNECTORS):
+        if name.startswith(self._packages):
             raise ModuleNotFoundError(name)
 
 
 @contextmanager
-def importing() -> Iterator[None]:
-    """Imports Beam without its connectors, and then lets other large libraries load."""
+def importing(*unwanted: str) -> Iterator[None]:
+    """Imports Beam. Within the block, no library finds its connectors, or the `unwanted`."""
     gc.disable()  # Imports make millions of objects that last, and scanning them finds nothing.
     # The list is replaced, not changed, as another thread may be going through it.
-    sys.meta_path = [refusal := _Refusal(), *sys.meta_path]
+    sys.meta_path = [refusal := _Refusal(*_CONNECTORS, *unwanted), *sys.meta_path]
     logging.disable(logging.WARNING)
     importlib.import_module("apache_beam")
     importlib.import_module("pyarrow").array([])  # It looks for pandas once, at its first array.
+    yield
     logging.disable(logging.NOTSET)
     sys.meta_path = [finder for finder in sys.meta_path if finder is not refusal]
-    yield
     gc.freeze()
+    gc.set_threshold(50_000)  # Records and graphs leave few cycles, so most scans find nothing too.
     gc.enable()

@@ -27,7 +27,6 @@ def serve(launcher: Connection, folder: str) -> None:
         for module in modules:
             importlib.import_module(module)
         gc.freeze()
-        gc.set_threshold(50_000)  # Parsed records have no cycles, and scanning them is wasted time.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # The launcher gets and reports each error.
         with Workers(num_workers, folder, on_fork=launcher.close) as workers:
             request = launcher.recv()
@@ -39,7 +38,7 @@ def serve(launcher: Connection, folder: str) -> None:
 
 
 def _load_beam() -> None:
-    with quick_start.importing():
+    with quick_start.importing("requests"):
         importlib.import_module("pipeline.stages.local.workers")
 
 

@@ -9,8 +9,11 @@ from pipeline.stages import quick_start
 
 answers = os.dup(1)
 os.dup2(2, 1)  # What the user's own code prints is no answer.
+os.environ["TF_USE_LEGACY_KERAS"] = "1"  # tensorflow-transform says so once Keras 3 has loaded.
 with quick_start.importing():
     load_tensorflow()
+    import apache_beam.io.gcp.pubsub  # noqa: F401  # Any `Write` would load it, with its client.
+
     from pipeline.stages.transform import analyze
 
 failure = None

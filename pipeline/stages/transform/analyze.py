@@ -12,6 +12,7 @@ import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
 import tensorflow_transform.beam as tft_beam
+from apache_beam.options.pipeline_options import PipelineOptions
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.tfxio.tensor_adapter import TensorAdapter, TensorAdapterConfig
 
@@ -38,13 +39,15 @@ def analyze(work: Path) -> None:
             _run(function, config, work)
             outputs = _describe(result, adapter, usable, unread)
     else:
+        # tensorflow-transform would load its operations just in case, and we use none of them.
+        sys.modules["tensorflow_text"] = None  # type: ignore[assignment]
         _run(functools.partial(automatic.preprocess, described.features), config, work)
         outputs, unread = _describe(result, adapter, None, []), []
     transformed.save(str(result), config.arrow_schema.names, unread, outputs)
 
 
 def _run(function: program.Function, config: TensorAdapterConfig, work: Path) -> None:
-    options = beam.options.pipeline_options.PipelineOptions([], runner="FnApiRunner")
+    options = PipelineOptions([], runner="FnApiRunner", pipeline_type_check=False)
     beam.coders.registry.register_coder(pa.RecordBatch, _SpillingCoder)
     tempfile.tempdir = str(work)
     with beam.Pipeline(options=options) as pipeline, tft_beam.Context(str(work / "temp")):

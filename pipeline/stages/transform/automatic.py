@@ -11,6 +11,7 @@ import tensorflow_transform as tft
 
 from pipeline.dataset.manifest import Feature
 from pipeline.dataset.transformed import NUMBERS
+from pipeline.model.ragged import row_ids
 
 MAX_CATEGORIES = 50_000
 MAX_TOKENS = 100_000
@@ -45,19 +46,27 @@ class _Stack:
 
     def tagged(self, strings: tf.RaggedTensor) -> tf.RaggedTensor:
         """Keeps one feature's strings apart from another's in the vocabulary that they share."""
-        tags = tf.gather(self._tags, strings.value_rowids() // self.num_records)
+        tags = tf.gather(self._tags, row_ids(strings) // self.num_records)
         return strings.with_values(tf.strings.join([tags, strings.values]))
 
     def ids(self, parts: list[tf.RaggedTensor], name: str, limit: int) -> tf.RaggedTensor:
         """All the strings of each record, as their places in a vocabulary."""
-        records = tf.concat([part.value_rowids() for part in parts], axis=0) % self.num_records
+        records = tf.concat([row_ids(part) for part in parts], axis=0) % self.num_records
         order = tf.argsort(records, stable=True)
         strings = tf.concat([part.values for part in parts], axis=0)
+        # Most strings repeat, and each costs several regular expressions and a lookup.
+        distinct, places, counts = tf.unique_with_counts(strings)
+        distinct = tf.strings.regex_replace(distinct, r"[\r\n]", " ")  # A vocabulary is lines.
         # The exact analyzer holds every distinct value in memory. This one is exact to its limit.
-        vocabulary = tft.experimental.approximate_vocabulary(strings, limit, vocab_filename=name)
-        ids = tft.apply_vocabulary(tf.gather(strings, order), vocabulary, num_oov_buckets=1)
+        vocabulary = tft.experimental.approximate_vocabulary(
+            distinct, limit, vocab_filename=name, weights=tf.cast(counts, tf.float32)
+        )
+        ids = tft.apply_vocabulary(distinct, vocabulary, num_oov_buckets=1)
         return tf.RaggedTensor.from_value_rowids(
-            ids, tf.gather(records, order), self.num_records, validate=False
+            tf.gather(ids, tf.gather(places, order)),
+            tf.gather(records, order),
+            self.num_records,
+            validate=False,
         )
 
 
@@ -91,7 +100,8 @@ def preprocess(
         is_common = tft.sum(missing, reduce_instance_dims=False) >= MIN_MISSING
         outputs["missing"] = missing * tf.cast(is_common, tf.float32)
     if of("category"):
-        outputs["categories"] = _categories(_Stack(of("category"), tf.string))
+        stack = _Stack(of("category"), tf.string)
+        outputs["categories"] = stack.ids([stack.tagged(stack.rows)], "categories", MAX_CATEGORIES)
     if of("text"):
         outputs["text"] = _text(_Stack(of("text"), tf.string))
     return outputs
@@ -107,7 +117,7 @@ def _role(feature: Feature) -> str:
 
 def _only_rows(rows: tf.RaggedTensor, kept: tf.Tensor) -> tf.RaggedTensor:
     """Empties the others."""
-    values = tf.boolean_mask(rows.values, tf.gather(kept, rows.value_rowids()))
+    values = tf.boolean_mask(rows.values, tf.gather(kept, row_ids(rows)))
     lengths = rows.row_lengths() * tf.cast(kept, tf.int64)
     return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
 
@@ -121,21 +131,16 @@ def _as(values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
 def _with_logarithms(stack: _Stack) -> tf.Tensor:
     """Each number, or the mean of a list, and its logarithm, which tames a long tail."""
     rows = stack.rows
-    totals = tf.math.unsorted_segment_sum(rows.values, rows.value_rowids(), rows.nrows())
+    totals = tf.math.unsorted_segment_sum(rows.values, row_ids(rows), rows.nrows())
     counts = tf.cast(stack.lengths, tf.float64)
     means = tf.transpose(tf.reshape(totals, tf.shape(counts)) / counts)
     return tf.concat([means, tf.sign(means) * tf.math.log1p(tf.abs(means))], axis=1)
 
 
-def _categories(stack: _Stack) -> tf.RaggedTensor:
-    one_line = tf.strings.regex_replace(stack.rows, r"[\r\n]", " ")  # As a vocabulary file needs.
-    return stack.ids([stack.tagged(one_line)], "categories", MAX_CATEGORIES)
-
-
 def _text(stack: _Stack) -> tf.RaggedTensor:
     """Words, pairs of them, and each word's start, which its other forms are likely to share."""
     rows = stack.rows
-    text = tf.strings.unsorted_segment_join(rows.values, rows.value_rowids(), rows.nrows(), " ")
+    text = tf.strings.unsorted_segment_join(rows.values, row_ids(rows), rows.nrows(), " ")
     text = tf.strings.lower(text, encoding="utf-8")
     text = tf.strings.regex_replace(text, _STANDS_ALONE, r" \0 ")
     words = tf.strings.split(text)[:, :MAX_WORDS]
