@@ -13,7 +13,7 @@ from pipeline.inputs.files import InputFile
 from pipeline.inputs.values import Kind
 from pipeline.report import dataset_page, measure, statistics
 from pipeline.report.statistics import Statistics
-from pipeline.stages import audit, describe, drift, index, ledger
+from pipeline.stages import audit, describe, drift, index, ledger, write
 from pipeline.stages.extract.tally import Rejected, describe_position
 from pipeline.stages.index import Index
 from pipeline.stages.plan import Plan
@@ -29,6 +29,8 @@ class Draft:
     statistics: Statistics
     indexes: list[Index]
     num_appended: int
+    layout: Layout | None
+    """Kept only for the transform."""
 
     def amended(self, **fields: object) -> "Draft":
         return replace(self, manifest=msgspec.structs.replace(self.manifest, **fields))
@@ -78,7 +80,7 @@ def draft(plan: Plan, layout: Layout, results: Iterable[Written]) -> Draft:
     )
     if plan.limits and plan.previous:
         drift.check(plan.previous, described, plan.limits, plan.has_only_additions)
-    return Draft(described, measured, indexes, num_appended)
+    return Draft(described, measured, indexes, num_appended, layout if plan.transform else None)
 
 
 def audit_tasks(_: Plan, drafted: Draft) -> Iterator[audit.Task]:
@@ -103,7 +105,8 @@ def fit_transform(plan: Plan, drafted: Draft) -> Draft:
         # A folder is not written atomically, so two attempts must never share one.
         folder = storage.join(plan.folder, f"transform-{plan.attempt}")
         program = None if plan.transform == "auto" else plan.transform
-        feed.fit(plan.root, drafted.manifest, program, plan.path(folder))
+        unencoded = write.unencoded(plan, drafted.layout) if drafted.layout else {}
+        feed.fit(plan.root, drafted.manifest, unencoded, program, plan.path(folder))
         return folder
 
     if not plan.transform:

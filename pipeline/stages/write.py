@@ -61,6 +61,18 @@ def write(plan: Plan, task: Task) -> Written:
     return written
 
 
+def unencoded(plan: Plan, layout: Layout) -> dict[str, Iterator[pa.RecordBatch]]:
+    """By its path, what each shard holds. It is read from the runs, and only if it is asked for."""
+
+    def features(shard: shuffle.Shard) -> Iterator[pa.RecordBatch]:
+        label = layout.harvest.label
+        for portion in layout.portions(shard):
+            batch = shuffle.load(plan.root, portion, layout.harvest.kinds)
+            yield _as_stored(plan, shuffle.in_classes(batch, label), label)
+
+    return {storage.join(plan.folder, shard.name): features(shard) for shard in layout.shards}
+
+
 def _write(plan: Plan, task: Task) -> Written:
     path = storage.join(plan.folder, task.name)
     written = Written(task.number, task.split, manifest.Shard(path, 0, 0), 0, {}, [])

@@ -14,6 +14,7 @@ from pipeline.stages.run import Outcome
 from pipeline.stages.transform import feed
 from tests import trained
 from tests.commands import shardmill
+from tests.datasets import convert
 
 SIZES = [None if n % 4 == 0 else 1_700_000_000_000 + n for n in range(200)]
 LAYOUT = "layout.json"
@@ -180,9 +181,34 @@ def test_text_becomes_words_pairs_and_stems(automatic, apply):
 def test_a_sample_takes_its_share_of_every_shard(automatic, monkeypatch):
     monkeypatch.setattr(feed, "SAMPLE_RECORDS", 50)
     described = manifest.load(str(automatic))
-    batches = feed.sample(str(automatic), described, feed.schema(described, automatic=True))
+    schema = feed.schema(described, automatic=True)
+    batches = feed.Train(str(automatic), described, schema, {}).sample()
     shards = described.splits["train"].shards
     assert [len(batch) for batch in batches] == [-(-shard.num_records // 4) for shard in shards]
+
+
+def test_the_runs_feed_exactly_what_the_shards_hold(tmp_path, monkeypatch):
+    fed = []
+
+    def both_ways(root, described, unencoded, *_):
+        schema = feed.schema(described, automatic=False)
+        assert unencoded.keys() >= {shard.path for shard in described.splits["train"].shards}
+        for source in unencoded, {}:
+            batches = feed.Train(root, described, schema, source).everything()
+            fed.append([row for batch in batches for row in batch.to_pylist()])
+        raise Failure("compared")
+
+    monkeypatch.setattr(feed, "fit", both_ways)
+    monkeypatch.setattr(feed, "BATCH_CELLS", 100)
+    rows = [
+        row(n, size, [None, "", "red"][n % 3], ["x", "y"][: n % 3]) | {"kind": list("abc")[n % 3 :]}
+        for n, size in enumerate(SIZES)
+    ]
+    source = trained.write_rows(tmp_path / "rows.jsonl", [*rows, {"kind": "rare", "only": 1}])
+    with pytest.raises(Failure, match="compared"):
+        convert(source, tmp_path / "data", transform="auto", label="kind", max_classes=2)
+    assert len(fed[0]) > 140
+    assert fed[0] == fed[1]
 
 
 def test_a_program_may_take_two_passes_and_cannot_pass_on_the_label(inputs, tmp_path):

@@ -2,7 +2,8 @@
 
 import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ from pipeline.dataset import json_file, storage, tfrecord
 from pipeline.dataset.manifest import FILE_NAME, Manifest, Shard
 from pipeline.dataset.transformed import withheld
 from pipeline.errors import Failure
+from pipeline.inputs import values
 from pipeline.stages.transform import PROGRAM_FILE, RESULT_FOLDER, process
 from pipeline.threads import map_ahead
 
@@ -32,11 +34,17 @@ SAMPLE_SHARDS = 64
 
 _TYPES = {"int": pa.int64(), "float": pa.float32()}
 
+Unencoded = Mapping[str, Iterable[pa.RecordBatch]]
+"""By the path of each shard that this run wrote, the rows that it was made of."""
 
-def fit(root: str, manifest: Manifest, program: str | None, folder: str) -> None:
+
+def fit(
+    root: str, manifest: Manifest, unencoded: Unencoded, program: str | None, folder: str
+) -> None:
     """Writes the fitted transform to `folder`. With no `program`, it is the automatic one."""
     columns = schema(manifest, automatic=program is None)
-    batches = (sample if program is None else everything)(root, manifest, columns)
+    train = Train(root, manifest, columns, unencoded)
+    batches = train.sample() if program is None else train.everything()
     with tempfile.TemporaryDirectory(prefix="shardmill-transform-") as name:
         work = Path(name)
         (work / FILE_NAME).write_bytes(json_file.encode(manifest))
@@ -68,47 +76,69 @@ def schema(manifest: Manifest, *, automatic: bool) -> pa.Schema:
     return pa.schema(fields)
 
 
-def everything(root: str, manifest: Manifest, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    for shard in manifest.splits["train"].shards:
-        yield from _read(root, manifest, shard, shard.num_records, schema)
+@dataclass(frozen=True)
+class Train:
+    """The train split, as batches of `schema`."""
 
+    root: str
+    manifest: Manifest
+    schema: pa.Schema
+    unencoded: Unencoded
 
-def sample(root: str, manifest: Manifest, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """The start of each shard, in proportion to its size. That is uniform, as they are shuffled."""
-    shards = manifest.splits["train"].shards
-    shards = shards[:: math.ceil(len(shards) / SAMPLE_SHARDS)]
-    total = sum(shard.num_records for shard in shards)
-    texts = [name for name in schema.names if manifest.features[name].type == "text"]
-    for shard in shards:
-        share = shard.num_records / total
-        bytes_left, text_bytes_left = SAMPLE_BYTES * share, SAMPLE_TEXT_BYTES * share
-        for batch in _read(root, manifest, shard, math.ceil(SAMPLE_RECORDS * share), schema):
-            if text_bytes_left <= 0:
-                for name in texts:
-                    blank = pa.nulls(batch.num_rows, schema.field(name).type)
-                    batch = batch.set_column(schema.get_field_index(name), name, blank)
-            yield batch
-            text_bytes_left -= batch.select(texts).nbytes
-            bytes_left -= batch.nbytes
-            if bytes_left <= 0:
+    def everything(self) -> Iterator[pa.RecordBatch]:
+        for shard in self.manifest.splits["train"].shards:
+            yield from self._head(shard, shard.num_records)
+
+    def sample(self) -> Iterator[pa.RecordBatch]:
+        """The start of each shard, in proportion to its size: uniform, as they are shuffled."""
+        shards = self.manifest.splits["train"].shards
+        shards = shards[:: math.ceil(len(shards) / SAMPLE_SHARDS)]
+        total = sum(shard.num_records for shard in shards)
+        for shard in shards:
+            share = shard.num_records / total
+            bytes_left, text_bytes_left = SAMPLE_BYTES * share, SAMPLE_TEXT_BYTES * share
+            for batch in self._head(shard, math.ceil(SAMPLE_RECORDS * share)):
+                if text_bytes_left <= 0:
+                    batch = self._as_lists(batch.drop_columns(self._texts))
+                yield batch
+                text_bytes_left -= batch.select(self._texts).nbytes
+                bytes_left -= batch.nbytes
+                if bytes_left <= 0:
+                    break
+
+    @property
+    def _texts(self) -> list[str]:
+        return [name for name in self.schema.names if self.manifest.features[name].type == "text"]
+
+    def _head(self, shard: Shard, limit: int) -> Iterator[pa.RecordBatch]:
+        most = max(1, BATCH_CELLS // len(self.manifest.features))
+        size = TEXT_BATCH_BYTES if self._texts else BATCH_BYTES
+        # Runs are read far faster than a shard is decoded, but only in large portions.
+        if limit < shard.num_records or shard.path not in self.unencoded:
+            yield from self._decoded(shard, limit, most, size)
+            return
+        for rows in self.unencoded[shard.path]:
+            step = min(most, len(rows) * size // max(rows.nbytes, 1)) or 1
+            for start in range(0, len(rows), step):
+                yield self._as_lists(rows.slice(start, step))
+
+    def _decoded(self, shard: Shard, limit: int, most: int, size: int) -> Iterator[pa.RecordBatch]:
+        decoder = ExamplesToRecordBatchDecoder()
+        for records in tfrecord.read(storage.join(self.root, shard.path), size):
+            records = records[:limit]
+            for start in range(0, len(records), most):
+                yield self._as_lists(decoder.DecodeBatch(records[start : start + most]))
+            limit -= len(records)
+            if not limit:
                 break
 
-
-def _read(
-    root: str, manifest: Manifest, shard: Shard, limit: int, schema: pa.Schema
-) -> Iterator[pa.RecordBatch]:
-    decoder = ExamplesToRecordBatchDecoder()
-    most = max(1, BATCH_CELLS // len(manifest.features))
-    has_text = any(manifest.features[name].type == "text" for name in schema.names)
-    size = TEXT_BATCH_BYTES if has_text else BATCH_BYTES
-    for records in tfrecord.read(storage.join(root, shard.path), size):
-        records = records[:limit]
-        for start in range(0, len(records), most):
-            batch = decoder.DecodeBatch(records[start : start + most])
-            found = dict(zip(batch.schema.names, batch.columns, strict=True))
-            absent = pa.nulls(len(batch))
-            columns = [found.get(field.name, absent).cast(field.type) for field in schema]
-            yield pa.record_batch(columns, schema=schema)
-        limit -= len(records)
-        if not limit:
-            break
+    def _as_lists(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        found = dict(zip(batch.schema.names, batch.columns, strict=True))
+        columns = []
+        for field in self.schema:
+            column = found.get(field.name, pa.nulls(len(batch)))
+            if not pa.types.is_nested(column.type):
+                stored = values.storage_of(self.manifest.features[field.name].type)
+                column = values.cast(column, stored, is_list=True)
+            columns.append(column.cast(field.type))
+        return pa.record_batch(columns, schema=self.schema)
