@@ -1,5 +1,6 @@
-"""Importing Beam and TensorFlow quickly, in a process of ours that runs graphs on this machine."""
+"""A quick start for Beam, in a process of ours that runs graphs on this machine only."""
 
+import functools
 import gc
 import importlib
 import logging
@@ -36,7 +37,10 @@ def importing(*unwanted: str) -> Iterator[None]:
     # The list is replaced, not changed, as another thread may be going through it.
     sys.meta_path = [refusal := _Refusal(*_CONNECTORS, *unwanted), *sys.meta_path]
     logging.disable(logging.WARNING)
-    importlib.import_module("apache_beam")
+    from apache_beam.runners.worker import statesampler
+
+    # Each phase ends by waiting for a sampler, which by default sleeps for 200 ms at a time.
+    statesampler.StateSampler = functools.partial(statesampler.StateSampler, sampling_period_ms=5)
     importlib.import_module("pyarrow").array([])  # It looks for pandas once, at its first array.
     yield
     logging.disable(logging.NOTSET)

@@ -1,6 +1,5 @@
 """Beam's `FnApiRunner` with workers that are forks of this process, which must be ours alone."""
 
-import functools
 import itertools
 import multiprocessing
 from collections.abc import Callable, Sequence
@@ -10,7 +9,6 @@ from urllib.parse import quote
 
 import grpc._server
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner, worker_handlers
-from apache_beam.runners.worker import statesampler
 from apache_beam.runners.worker.sdk_worker import SdkHarness
 from apache_beam.transforms import environments
 
@@ -19,9 +17,6 @@ from pipeline.stages.local.turns import TakeTurns
 
 _URN = "shardmill:env:fork:v1"
 _FORK = multiprocessing.get_context("fork")
-
-# Each phase ends by waiting for a sampler, which by default sleeps for 200 ms at a time.
-statesampler.StateSampler = functools.partial(statesampler.StateSampler, sampling_period_ms=5)
 
 
 class Workers:

@@ -13,6 +13,7 @@ import tensorflow as tf
 import tensorflow_transform as tft
 import tensorflow_transform.beam as tft_beam
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.transforms import userstate
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.tfxio.tensor_adapter import TensorAdapter, TensorAdapterConfig
 
@@ -39,11 +40,16 @@ def analyze(work: Path) -> None:
             _run(function, config, work)
             outputs = _describe(result, adapter, usable, unread)
     else:
-        # tensorflow-transform would load its operations just in case, and we use none of them.
-        sys.modules["tensorflow_text"] = None  # type: ignore[assignment]
+        _take_shortcuts()
         _run(functools.partial(automatic.preprocess, described.features), config, work)
         outputs, unread = _describe(result, adapter, None, []), []
     transformed.save(str(result), config.arrow_schema.names, unread, outputs)
+
+
+def _take_shortcuts() -> None:
+    """Each saves a tenth of a fit, but might break a user's own function."""
+    sys.modules["tensorflow_text"] = None  # type: ignore[assignment]  # Loaded just in case.
+    userstate.get_dofn_specs = functools.cache(userstate.get_dofn_specs)  # Asked again and again.
 
 
 def _run(function: program.Function, config: TensorAdapterConfig, work: Path) -> None:
