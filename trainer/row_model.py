@@ -6,6 +6,7 @@ import tensorflow as tf
 from pipeline.dataset import storage, transformed
 from pipeline.dataset.transformed import Output
 from pipeline.model.ragged import as_matrix, by_record
+from pipeline.model.saved import load_graph
 from trainer.data import Source, ragged_spec
 from trainer.problem import Inputs, Problem
 
@@ -25,7 +26,7 @@ class Rows(Problem):
         folder = storage.join(source.root, str(source.manifest.transform))
         layout = transformed.load(folder)
         self._outputs = layout.outputs
-        self._transform = tf.saved_model.load(
+        self._transform = load_graph(
             storage.for_tensorflow(storage.join(folder, transformed.GRAPH))
         )
         self._spec = ragged_spec(source.manifest.features, layout.inputs)

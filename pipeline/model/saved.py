@@ -1,8 +1,10 @@
 """An exported model, loaded. Evaluation, prediction and the server all call it through here."""
 
+import importlib
 import re
 import tempfile
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +16,17 @@ from pipeline.model.answers import Answers
 from pipeline.model.items import Item, on_good
 
 
+def load_graph(folder: str) -> Any:
+    """A user's transform may use tensorflow-text, which is too slow to import just in case."""
+    try:
+        return tf.saved_model.load(folder)
+    except (RuntimeError, FileNotFoundError) as error:
+        if "Op type not registered" not in str(error):
+            raise
+    importlib.import_module("tensorflow_text")
+    return tf.saved_model.load(folder)
+
+
 class Model:
     def __init__(self, folder: str) -> None:
         self.card = card.load(folder)
@@ -22,9 +35,7 @@ class Model:
             self._copy = tempfile.TemporaryDirectory(prefix="shardmill-model-")
             storage.copy_tree(folder, self._copy.name)
         try:
-            self._saved = tf.saved_model.load(
-                self._copy.name if storage.is_remote(folder) else folder
-            )
+            self._saved = load_graph(self._copy.name if storage.is_remote(folder) else folder)
         except (OSError, ValueError, RuntimeError, IndexError, tf.errors.OpError) as error:
             raise Failure(
                 f"The model in {folder} does not load; a file of it may be missing or cut short. "

@@ -282,6 +282,19 @@ def test_a_file_that_cannot_work_is_refused_before_any_work(tmp_path, source, me
         transform.check_program(str(tmp_path / "mine.py"))
 
 
+def test_a_program_that_calls_python_even_in_a_loop_is_refused(inputs, tmp_path):
+    program = tmp_path / "mine.py"
+    program.write_text(
+        "import tensorflow as tf\n"
+        "def preprocessing_fn(inputs):\n"
+        "    sizes = inputs['size'].to_tensor(shape=[None, 1])\n"
+        "    return {'x': tf.map_fn(lambda x: tf.py_function(abs, [x], tf.int64), sizes)}\n"
+    )
+    with pytest.raises(Failure, match=r"calls Python through tf\.py_function"):
+        build(inputs, tmp_path / "data", transform=str(program))
+    assert not (tmp_path / "data/manifest.json").exists()
+
+
 def test_a_file_saved_on_windows_is_read(tmp_path):
     source = "from mine import scale as preprocessing_fn  # café\r\n"
     (tmp_path / "mine.py").write_bytes(source.encode("utf-8-sig"))

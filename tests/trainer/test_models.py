@@ -88,6 +88,21 @@ def test_regression_answers_in_the_labels_own_unit_behind_a_users_transform(publ
     assert printed.stderr == b""
 
 
+def test_a_users_transform_may_use_tensorflow_text(tmp_path):
+    program, job = tmp_path / "words.py", tmp_path / "job"
+    program.write_text(
+        "import tensorflow_text as text\n"
+        "def preprocessing_fn(inputs):\n"
+        "    return {'word': text.case_fold_utf8(inputs['word'])}\n"
+    )
+    rows = [{"id": n, "word": ["Yes", "No"][n % 2], "kind": "yn"[n % 2]} for n in range(200)]
+    source = trained.write_rows(tmp_path / "rows.jsonl", rows)
+    train(trained.dataset(source, tmp_path / "data", label="kind", transform=str(program)), job)
+    new = trained.write_rows(tmp_path / "new.jsonl", [{"word": "NO"}, {"word": "yES"}])
+    printed = shardmill("predict", "--model", job / "model", "--input", new).stdout
+    assert [json.loads(line)["label"] for line in printed.splitlines()] == ["n", "y"]
+
+
 def test_the_wikidata_example_beats_guessing_the_commonest_type(public_data, tmp_path):
     dump = public_data / "wikidata/20151109-1000-entities.json.bz2"
     data, job = tmp_path / "data", tmp_path / "job"

@@ -50,6 +50,7 @@ def usable_outputs(
     With them come the features that none of them is computed from.
     """
     graph, inputs, outputs = impl_helper.trace_preprocessing_function(function, specs, False)
+    _refuse_python_calls(graph)
     sources = {part.op: {name} for name, tensor in inputs.items() for part in _parts(tensor)}
 
     def behind(tensors: Iterable[tf.Tensor]) -> set[str]:
@@ -66,6 +67,18 @@ def usable_outputs(
     ids, read = _ids(graph), behind(_parts(usable))
     holds_ids = {name: _values(output).name in ids for name, output in usable.items()}
     return holds_ids, sorted(inputs.keys() - read)
+
+
+def _refuse_python_calls(graph: tf.Graph) -> None:
+    """They would work in this process, and fail only once a trainer runs the saved graph."""
+    whole = graph.as_graph_def()
+    bodies = whole.node, *(function.node_def for function in whole.library.function)
+    if any("PyFunc" in node.op for body in bodies for node in body):
+        raise Failure(
+            "The preprocessing_fn of --transform calls Python through tf.py_function, "
+            "tf.numpy_function or tft.apply_pyfunc, which a saved model cannot do. "
+            "Use TensorFlow's own operations, or those of tensorflow_text."
+        )
 
 
 def _ids(graph: tf.Graph) -> set[str]:
