@@ -27,6 +27,7 @@ COMMANDS = (
     "schedule",
     "build-images",
 )
+_RUNS_NO_GRAPH = {"-h", "--help", "--dry_run", "--dry-run"}
 
 
 class _Commands(click.Group):
@@ -66,6 +67,6 @@ def main() -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     with exit_on_failure():
-        if sys.argv[1:2] == ["preprocess"]:
+        if sys.argv[1:2] == ["preprocess"] and _RUNS_NO_GRAPH.isdisjoint(sys.argv):
             host.start_early()
         shardmill(prog_name="shardmill")

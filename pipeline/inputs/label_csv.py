@@ -2,7 +2,6 @@
 
 import ast
 import csv
-import errno
 import functools
 import gzip
 import io
@@ -46,7 +45,7 @@ def _read(
 
     def existing(cell: str) -> str | None:
         path = _resolve(folder, cell)
-        return path if cell and _stat(path) else None
+        return path if cell and storage.stat(path) else None
 
     columns, rows = find_columns(table.path, _rows(table), existing)
     entries = _locate(
@@ -142,15 +141,6 @@ def _locate(folder: str, cells: list[str]) -> list[Entry]:
     return [found.get(path) or Entry(path, 0, "") for path in paths]
 
 
-def _stat(path: str) -> Entry | None:
-    try:
-        return storage.stat(path)
-    except OSError as error:
-        if error.errno == errno.ENAMETOOLONG:  # The cell holds prose.
-            return None
-        raise
-
-
 def _stat_all(paths: Iterable[str]) -> dict[str, Entry | None]:
     entries = {}
     remote: dict[str, list[str]] = defaultdict(list)
@@ -158,7 +148,7 @@ def _stat_all(paths: Iterable[str]) -> dict[str, Entry | None]:
         if storage.is_remote(path):
             remote[posixpath.dirname(path)].append(path)
         else:
-            entries[path] = _stat(path)
+            entries[path] = storage.stat(path)
 
     def look_in(folder: str) -> list[Entry | None]:
         if len(remote[folder]) < _WORTH_LISTING:

@@ -167,6 +167,8 @@ def parse(values: Mapping[str, Any], prefix: str = "--") -> tuple[Settings, list
     ours = {key: value for key, value in values.items() if key in Settings.model_fields}
     others = {key: value for key, value in values.items() if key not in ours}
     beam_args = beam_flags.from_config(others, Settings.model_fields)
-    if str(ours.get("dry_run")).lower() == "true":
-        ours.setdefault("output", ".shardmill-dry-run")  # Nothing is written there.
+    if "dry_run" in ours:  # Which needs no output, as it writes nothing.
+        settings = config.validate(Settings, {"output": ".shardmill-dry-run"} | ours, prefix)
+        if settings.dry_run:
+            return settings, beam_args
     return config.validate(Settings, ours, prefix), beam_args

@@ -3,7 +3,7 @@ from click.testing import CliRunner
 
 from pipeline.cli.main import shardmill
 from pipeline.errors import BadSettings
-from pipeline.stages import beam_flags
+from pipeline.stages import beam_flags, settings
 from tests import commands
 from tests.datasets import write
 
@@ -21,6 +21,12 @@ from tests.datasets import write
 )
 def test_true_and_false_in_a_config_reach_beam(key, value, flags):
     assert beam_flags.from_config({key: value}, ()) == flags
+
+
+def test_only_a_dry_run_needs_no_output_however_it_is_spelled():
+    assert settings.parse({"input": "a", "dry_run": "yes"})[0].dry_run
+    with pytest.raises(BadSettings, match="--output is required"):
+        settings.parse({"input": "a", "dry_run": "no"})
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ class Scheduling(_Message):
 
 
 class Parameter(_Message):
-    parameter_name: str = Field(pattern=r"^\S+$")
+    parameter_name: str = Field(min_length=1)
     type: Annotated[Literal["DOUBLE", "INTEGER", "CATEGORICAL", "DISCRETE"], _ENUM]
     min_value: FiniteFloat | None = None
     max_value: FiniteFloat | None = None

@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from pipeline import cusolver
+
 GRACE_SECONDS = 30
 """For a trainer to save a checkpoint once it is told to stop."""
 
@@ -21,22 +23,13 @@ def _die_with_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _library_path() -> dict[str, str]:
-    """TensorFlow 2.21 uses no GPU without cuSOLVER, and does not search that wheel's folder.
-
-    Our own programs load it themselves, but a user's trainer only imports TensorFlow.
-    """
-    wheels = [os.path.join(folder, "nvidia/cusolver/lib") for folder in sys.path]
-    folders = [os.environ.get("LD_LIBRARY_PATH"), *filter(os.path.isdir, wheels)]
-    return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))} if folders[1:] else {}
-
-
 def start(
     module: str, args: Sequence[str], path: Sequence[str], env: Mapping[str, str], **options: Any
 ) -> subprocess.Popen[Any]:
     """Runs `python -m`, importing from `path` first, so a user's `trainer` comes before ours."""
     folders = filter(None, [*path, os.environ.get("PYTHONPATH")])
-    environment = {**os.environ, **_library_path(), **env, "PYTHONPATH": os.pathsep.join(folders)}
+    environment = {**os.environ, **cusolver.environment(), **env}
+    environment["PYTHONPATH"] = os.pathsep.join(folders)
     environment.pop("PYTHONSAFEPATH", None)  # The user's own scripts may need their folder.
     return subprocess.Popen(
         [sys.executable, "-P", "-u", "-m", module, *args],

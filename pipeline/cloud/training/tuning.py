@@ -46,6 +46,8 @@ def _values(parameter: Parameter) -> list[Any]:
         problem = problem or f"{parameter.type.lower()}Values"
     elif "LOG" in parameter.scale_type and parameter.type != "CATEGORICAL" and values[0] <= 0:
         problem = f"values above 0 for {parameter.scale_type}"
+    if re.search(r"\s", parameter.parameter_name):
+        problem = "a name without spaces, as it becomes a flag"
     if problem:
         raise BadSettings(f"The hyperparameter {parameter.parameter_name} needs {problem}.")
     return values

@@ -25,8 +25,8 @@ def member(account: str | None) -> str:
     return f"{kind}:{account or 'YOUR_EMAIL'}"
 
 
-def grant_bucket(bucket: str, account: str | None) -> str:
+def grant_bucket(bucket: str, account: str | None, role: str = "objectAdmin") -> str:
     return (
         f"gcloud storage buckets add-iam-policy-binding gs://{bucket} "
-        f"--member={member(account)} --role=roles/storage.objectAdmin"
+        f"--member={member(account)} --role=roles/storage.{role}"
     )

@@ -194,10 +194,10 @@ class CloudStorage:
             try:
                 self._client.get_bucket(bucket, retry=RETRY)
             except Forbidden as error:
-                fix = grant_bucket(bucket, account_in(error.message))
+                fix = grant_bucket(bucket, account_in(error.message), "bucketViewer")
                 raise PermissionError(
                     f"Beam must see the settings of gs://{bucket}: {error.message}\n"
-                    f"Grant it with: {fix.replace('objectAdmin', 'bucketViewer')}"
+                    f"Grant it with: {fix}"
                 ) from None
 
     def stat(self, path: str) -> Entry | None:

@@ -1,5 +1,6 @@
 """Storage in local folders."""
 
+import errno
 import fcntl
 import glob
 import os
@@ -36,8 +37,10 @@ class Local:
     def stat(self, path: str) -> Entry | None:
         try:
             status = os.stat(path)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
+                return None
+            raise
         return _entry(path, status) if stat.S_ISREG(status.st_mode) else None
 
     def children(self, folder: str) -> list[str]:

@@ -259,6 +259,7 @@ def test_hyperparameters_make_a_tuning_job():
         ("val_accuracy", "loss", "Set goal: MINIMIZE"),
         ("learning-rate", "dropout", "--dropout"),
         ("minValue: 1e-4", "minValue: 0", "values above 0"),
+        ("learning-rate, type", "learning rate, type", "a name without spaces"),
         ("[none]", "[none, config.yaml, other]", "config.yaml is a local path"),
         ("maxValue: 5", "maxValue: 0", "no smaller"),
         ("maxTrials: 4", "algorithm: GRID_SEARCH", "Make it DISCRETE"),
