@@ -68,7 +68,8 @@ def _pixels(encoded: tf.Tensor) -> tf.Tensor:
 
 def _resized(pixels: tf.Tensor, side: int) -> tf.Tensor:
     def resize(antialias: bool) -> tf.Tensor:
-        resized = tf.image.resize(pixels, [side, side], antialias=antialias)
+        floats = tf.cast(pixels, tf.float32)  # Only these have vectorised code.
+        resized = tf.image.resize(floats, [side, side], antialias=antialias)
         return tf.cast(resized + 0.5, tf.uint8)
 
     height, width, _ = tf.unstack(tf.shape(pixels), 3)
