@@ -18,8 +18,8 @@ _TUNING = {
     "OPENBLAS_NUM_THREADS": "1",
     # One allocator, which reuses large buffers. Mapping them afresh cost a tenth of the time.
     "ARROW_DEFAULT_MEMORY_POOL": "system",
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
     "MALLOC_ARENA_MAX": "1",
 }
 _LONGEST_SOCKET_FOLDER = 80
