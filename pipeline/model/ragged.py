@@ -18,13 +18,6 @@ def by_record(tensor: AnyTensor) -> tf.RaggedTensor:
     return tf.RaggedTensor.from_tensor(tf.reshape(tensor, [tf.shape(tensor)[0], -1]))
 
 
-def row_ids(rows: tf.RaggedTensor) -> tf.Tensor:
-    """Each value's row. `value_rowids` gives the same from three times as many operations."""
-    ends = rows.row_splits[1:]
-    num_ended = tf.math.unsorted_segment_sum(tf.ones_like(ends), ends, rows.row_splits[-1] + 1)
-    return tf.cumsum(num_ended[:-1])
-
-
 def width(tensor: AnyTensor) -> tf.Tensor:
     """The columns that `as_matrix` needs to hold every value."""
     if isinstance(tensor, tf.SparseTensor):

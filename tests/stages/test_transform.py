@@ -90,6 +90,15 @@ def test_neither_the_label_nor_an_identifier_is_an_input(automatic):
     assert sorted(layout["inputs"]) == ["colour", "note", "size", "vector"]
 
 
+def test_categories_and_text_reach_a_model_as_ids(automatic):
+    assert json.loads((fitted(automatic) / LAYOUT).read_text())["outputs"] == {
+        "categories": {"kind": "ids", "size": len(vocabulary(automatic, "categories"))},
+        "text": {"kind": "ids", "size": len(vocabulary(automatic, "text"))},
+        "numbers": {"kind": "numbers", "size": 5},
+        "missing": {"kind": "numbers", "size": 2},
+    }
+
+
 def test_the_unused_features_are_named(automatic):
     described = manifest.load(str(automatic))
     said = summary.of_outcome(Outcome(root=str(automatic), manifest=described, is_new=True), 1)

@@ -11,7 +11,6 @@ import tensorflow_transform as tft
 
 from pipeline.dataset.manifest import Feature
 from pipeline.dataset.transformed import NUMBERS
-from pipeline.model.ragged import row_ids
 
 MAX_CATEGORIES = 50_000
 MAX_TOKENS = 100_000
@@ -46,27 +45,26 @@ class _Stack:
 
     def tagged(self, strings: tf.RaggedTensor) -> tf.RaggedTensor:
         """Keeps one feature's strings apart from another's in the vocabulary that they share."""
-        tags = tf.gather(self._tags, row_ids(strings) // self.num_records)
+        tags = tf.gather(self._tags, _row_ids(strings) // self.num_records)
         return strings.with_values(tf.strings.join([tags, strings.values]))
 
     def ids(self, parts: list[tf.RaggedTensor], name: str, limit: int) -> tf.RaggedTensor:
         """All the strings of each record, as their places in a vocabulary."""
-        records = tf.concat([row_ids(part) for part in parts], axis=0) % self.num_records
+        records = tf.concat([_row_ids(part) for part in parts], axis=0) % self.num_records
         order = tf.argsort(records, stable=True)
         strings = tf.concat([part.values for part in parts], axis=0)
-        # Most strings repeat, and each costs several regular expressions and a lookup.
+        # Most strings repeat, and each costs several regular expressions.
         distinct, places, counts = tf.unique_with_counts(strings)
         distinct = tf.strings.regex_replace(distinct, r"[\r\n]", " ")  # A vocabulary is lines.
         # The exact analyzer holds every distinct value in memory. This one is exact to its limit.
         vocabulary = tft.experimental.approximate_vocabulary(
             distinct, limit, vocab_filename=name, weights=tf.cast(counts, tf.float32)
         )
-        ids = tft.apply_vocabulary(distinct, vocabulary, num_oov_buckets=1)
+        # The lookup comes last, as any later operation would lose the mark that these are ids.
+        in_order = tf.gather(distinct, tf.gather(places, order))
+        ids = tft.apply_vocabulary(in_order, vocabulary, num_oov_buckets=1)
         return tf.RaggedTensor.from_value_rowids(
-            tf.gather(ids, tf.gather(places, order)),
-            tf.gather(records, order),
-            self.num_records,
-            validate=False,
+            ids, tf.gather(records, order), self.num_records, validate=False
         )
 
 
@@ -115,9 +113,16 @@ def _role(feature: Feature) -> str:
     return "vector" if (feature.length or 1) > 1 else "number"
 
 
+def _row_ids(rows: tf.RaggedTensor) -> tf.Tensor:
+    """Each value's row. `value_rowids` gives the same from three times as many operations."""
+    ends = rows.row_splits[1:]
+    num_ended = tf.math.unsorted_segment_sum(tf.ones_like(ends), ends, rows.row_splits[-1] + 1)
+    return tf.cumsum(num_ended[:-1])
+
+
 def _only_rows(rows: tf.RaggedTensor, kept: tf.Tensor) -> tf.RaggedTensor:
     """Empties the others."""
-    values = tf.boolean_mask(rows.values, tf.gather(kept, row_ids(rows)))
+    values = tf.boolean_mask(rows.values, tf.gather(kept, _row_ids(rows)))
     lengths = rows.row_lengths() * tf.cast(kept, tf.int64)
     return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
 
@@ -131,7 +136,7 @@ def _as(values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
 def _with_logarithms(stack: _Stack) -> tf.Tensor:
     """Each number, or the mean of a list, and its logarithm, which tames a long tail."""
     rows = stack.rows
-    totals = tf.math.unsorted_segment_sum(rows.values, row_ids(rows), rows.nrows())
+    totals = tf.math.unsorted_segment_sum(rows.values, _row_ids(rows), rows.nrows())
     counts = tf.cast(stack.lengths, tf.float64)
     means = tf.transpose(tf.reshape(totals, tf.shape(counts)) / counts)
     return tf.concat([means, tf.sign(means) * tf.math.log1p(tf.abs(means))], axis=1)
@@ -140,7 +145,7 @@ def _with_logarithms(stack: _Stack) -> tf.Tensor:
 def _text(stack: _Stack) -> tf.RaggedTensor:
     """Words, pairs of them, and each word's start, which its other forms are likely to share."""
     rows = stack.rows
-    text = tf.strings.unsorted_segment_join(rows.values, row_ids(rows), rows.nrows(), " ")
+    text = tf.strings.unsorted_segment_join(rows.values, _row_ids(rows), rows.nrows(), " ")
     text = tf.strings.lower(text, encoding="utf-8")
     text = tf.strings.regex_replace(text, _STANDS_ALONE, r" \0 ")
     words = tf.strings.split(text)[:, :MAX_WORDS]
