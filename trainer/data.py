@@ -1,7 +1,6 @@
 """A dataset's splits as `tf.data.Dataset`s."""
 
 import dataclasses
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -10,6 +9,7 @@ import tensorflow as tf
 from pipeline.dataset import manifest, storage, tfrecord, versions
 from pipeline.dataset.manifest import IMAGE, Feature, Label, Manifest
 from pipeline.errors import Failure, suggest
+from pipeline.threads import num_cores
 from trainer import pictures
 
 WHOLE = (0, 1)
@@ -22,7 +22,7 @@ RUNS_HELD = 128
 RUNS_MIXED = 32
 BATCHES_AHEAD = 4
 SHARDS_AT_ONCE = 16
-CORES = os.cpu_count()
+CORES = num_cores()
 
 _DTYPES = {"int": tf.int64, "float": tf.float32}
 

@@ -186,13 +186,13 @@ def resource_fix(reason: str, location: Location) -> str | None:
     return None
 
 
-def polls(longest_seconds: float = 10) -> Iterator[None]:
-    """Yields at once, then ever less often."""
+def polls() -> Iterator[None]:
+    """Yields at once, then ever less often, down to every ten seconds."""
     pause = 0.2
     while True:
         yield
         time.sleep(pause)
-        pause = min(1.3 * pause, longest_seconds)
+        pause = min(1.3 * pause, 10)
 
 
 def create_once(create: Callable[[], T], find: Callable[[], T | None]) -> T:

@@ -83,13 +83,6 @@ def _never_closes(source: Source) -> FileFault:
     )
 
 
-def read_file(source: Source, records: str | None) -> Iterator[Batch]:
-    """All of one file, in order. A fault in it may be raised after its last batch."""
-    reader = Reader(whole(source), records)
-    yield from reader.batches()
-    check_receipts(source, [reader.receipt()])
-
-
 class Reader:
     def __init__(self, part: Part, records: str | None, first: bytes | None = None) -> None:
         """`first` is the start of the file, for a caller that has fetched it ahead."""

@@ -117,7 +117,7 @@ def to_column(
     if column.null_count:
         kept = np.cumsum(column.is_valid().to_numpy(zero_copy_only=False))
         starts, column = np.append(0, kept)[starts], column.drop_null()
-    lists = pa.ListArray.from_arrays(starts, column, mask=pa.array(np.diff(starts) == 0))
+    lists = lists_of(column, np.diff(starts))
     return lists if kind & Kind.LIST else _first_of_each(lists), kind, faults
 
 
@@ -135,6 +135,11 @@ def cast(column: pa.Array, storage: Storage, is_list: bool) -> pa.Array:
         if not is_list:
             return column
         lengths, items = column.is_valid().to_numpy(zero_copy_only=False), column.drop_null()
+    return lists_of(items, lengths)
+
+
+def lists_of(items: pa.Array, lengths: np.ndarray) -> pa.ListArray:
+    """An empty list is a missing value."""
     starts = np.append(0, np.cumsum(lengths))
     return pa.ListArray.from_arrays(starts, items, mask=pa.array(lengths == 0))
 

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from pipeline.dataset.manifest import Label, Task
 from pipeline.errors import Failure
-from pipeline.inputs.values import Kind
+from pipeline.inputs.values import Kind, lists_of
 from pipeline.stages.rules import MAX_NUMERIC_CLASSES, Rules
 
 MAX_CLASSES = 1_000_000
@@ -26,11 +26,7 @@ def keep_items(column: pa.Array, wanted: pa.Array) -> pa.Array:
     if not pa.types.is_list(column.type):
         return pc.if_else(wanted, column, None)
     rows = pc.list_parent_indices(column).filter(wanted).to_numpy()
-    lengths = np.bincount(rows, minlength=len(column))
-    starts = np.append(0, np.cumsum(lengths))
-    return pa.ListArray.from_arrays(
-        starts, column.flatten().filter(wanted), mask=pa.array(lengths == 0)
-    )
+    return lists_of(column.flatten().filter(wanted), np.bincount(rows, minlength=len(column)))
 
 
 def count(column: pa.Array) -> ClassCounts:

@@ -30,7 +30,7 @@ class Draft:
     indexes: list[Index]
     num_appended: int
     layout: Layout | None
-    """Kept only for the transform."""
+    """Only where there is a transform to fit."""
 
     def amended(self, **fields: object) -> "Draft":
         return replace(self, manifest=msgspec.structs.replace(self.manifest, **fields))
@@ -101,16 +101,18 @@ def add_findings(plan: Plan, drafted: Draft, results: Iterable[audit.Findings]) 
 
 
 def fit_transform(plan: Plan, drafted: Draft) -> Draft:
+    if drafted.layout is None:
+        return drafted
+    layout = drafted.layout
+
     def fit(_: str) -> str:
         # A folder is not written atomically, so two attempts must never share one.
         folder = storage.join(plan.folder, f"transform-{plan.attempt}")
         program = None if plan.transform == "auto" else plan.transform
-        unencoded = write.unencoded(plan, drafted.layout) if drafted.layout else {}
+        unencoded = write.unencoded(plan, layout)
         feed.fit(plan.root, drafted.manifest, unencoded, program, plan.path(folder))
         return folder
 
-    if not plan.transform:
-        return drafted
     plan.report("transform", -1, 0, 1)
     folder = plan.once("transform", (plan.version, drafted.manifest.splits), fit, str)
     if not storage.is_folder(plan.path(folder)):

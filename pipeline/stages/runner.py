@@ -1,6 +1,5 @@
 """Running a graph: on this machine's cores, on Dataflow, or on any other runner of Beam's."""
 
-import os
 import pkgutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -9,6 +8,7 @@ from pipeline.dataset import storage
 from pipeline.stages import beam_flags
 from pipeline.stages.local import host
 from pipeline.stages.local.host import Host
+from pipeline.threads import num_cores
 
 
 class Runner:
@@ -23,7 +23,7 @@ class Runner:
         self._name = beam_flags.runner_name(flags)
         self._is_remote = any(map(storage.is_remote, paths))
         # A worker that uses a bucket spends much of its time waiting, so a few cores get two each.
-        usual = _num_cores() + (min(_num_cores(), 4) if self._is_remote else 0)
+        usual = num_cores() + (min(num_cores(), 4) if self._is_remote else 0)
         self._num_workers = int(flags.get("direct_num_workers") or usual)
         self._is_ours = self._name in beam_flags.LOCAL_RUNNERS and not flags.get(
             "direct_running_mode"
@@ -82,8 +82,3 @@ class Runner:
         else:
             # Beam's DirectRunner would first try to download Prism.
             graphs.run(built, self._args, FnApiRunner() if self.is_local else None)
-
-
-def _num_cores() -> int:
-    has_affinity = hasattr(os, "sched_getaffinity")
-    return len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
