@@ -51,7 +51,8 @@ def draft(plan: Plan, layout: Layout, results: Iterable[Written]) -> Draft:
 
     num_appended = 0
     if harvest.appends and (previous := plan.previous):
-        num_appended = plan.num_appended + counts.written
+        # With those that --max_classes left out, so that a class that has grown gets its turn.
+        num_appended = plan.num_appended + harvest.counts.written
         counts += previous.counts
         shards[:0] = [(name, s) for name, split in previous.splits.items() for s in split.shards]
         indexes[:0] = index.load(plan.root, previous.version)

@@ -34,6 +34,18 @@ def test_with_nothing_changed_there_is_no_new_version(logs, out):
     assert convert(logs, out, rebuild=True).version != first.version
 
 
+def test_a_class_that_was_left_out_gets_its_turn_as_it_grows(logs, out):
+    convert(logs, out, label="y", max_classes=2)
+    in_use = []
+    for number in range(5, 9):
+        write(logs / f"{number}.jsonl", day(number, y="new"))
+        label = convert(logs, out, label="y", max_classes=2).manifest["label"]
+        in_use.append(
+            [name for name, n in zip(label["classes"], label["counts"], strict=True) if n]
+        )
+    assert in_use == [["m", "n"]] * 3 + [["m", "new"]]
+
+
 def test_added_files_go_into_new_shards_until_they_pass_a_quarter(logs, out, tmp_path):
     first = convert(logs, out, label="y")
     write(logs / "5.jsonl", [*day(5, y="a", extra=1), day(0)[0]])
