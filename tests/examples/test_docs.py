@@ -2,6 +2,7 @@
 
 import bz2
 import os
+import pkgutil
 import re
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ from tests.datasets import lines, write
 from tests.trained import write_colours
 
 CHECKOUT = Path(__file__).parents[2]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 NEEDS_MORE = re.compile(r"^make |gs://|PUBLIC_DATA|shardmill serve", re.MULTILINE)
 """Set-up, the cloud, benchmarks and the server each have tests of their own."""
 
@@ -110,11 +112,15 @@ def test_refreshing(home):
     assert '"status":"promoted"' in follow("docs/refresh.md", home)
 
 
-@pytest.mark.parametrize(
-    "page",
-    [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))],
-    ids=lambda page: page.name,
-)
+def test_every_python_name_exists():
+    text = "".join(page.read_text() for page in PAGES)
+    names = set(re.findall(r"`((?:pipeline|trainer)(?:\.\w+){2,})", text))
+    assert names
+    for name in names:
+        pkgutil.resolve_name(name)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
