@@ -61,7 +61,8 @@ def fit(settings: Settings, plan: job.Plan, problem: Problem, devices: Devices) 
         if not math.isfinite(loss):
             raise Failure(
                 f"The loss became {loss} at step {state.step + 1}. Train in a new --job-dir with "
-                f"a --learning_rate below {plan.learning_rate}."
+                f"a --learning_rate below {plan.learning_rate}. If you wrote the transform, "
+                "check that it scales every number."
             )
         state.step += 1
         progress.step(state.step, loss, waited, time.monotonic() - started)

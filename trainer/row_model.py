@@ -39,7 +39,7 @@ class Rows(Problem):
 
     def network(self) -> keras.Model:
         network = WideAndDeep(self._outputs, self.head(), self.head())
-        network(self.from_raw(tf.constant([b""])))
+        network(self.from_raw(next(iter(self.source.records("train", 1)))))
         return network
 
     def from_raw(self, raw: tf.Tensor) -> Inputs:

@@ -64,12 +64,12 @@ class Model:
             return self._answers(self.scores(inputs))
         except tf.errors.InvalidArgumentError as error:  # A user's transform may refuse a value.
             if len(inputs) == 1:
-                return [BadRecord(f"the model refuses it: {_reason(error.message)[:200]}")]
+                return [BadRecord(f"the model refuses it: {gist(error.message)[:200]}")]
         middle = len(inputs) // 2
         return [*self._answer(inputs[:middle]), *self._answer(inputs[middle:])]
 
 
-def _reason(message: str) -> str:
-    """TensorFlow puts it after any stack traces, between the names of a function and of a node."""
+def gist(message: str) -> str:
+    """Why a graph failed: after any stack traces, between the names of a function and a node."""
     line = message.partition("\n\t [[")[0].strip().rpartition("\n")[2]
     return re.sub(r"^{{function_node .*?}} ", "", line)

@@ -1,7 +1,8 @@
 """Write: one shard, with its statistics and its index of which record came from where."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import msgspec
 import pyarrow as pa
@@ -61,8 +62,8 @@ def write(plan: Plan, task: Task) -> Written:
     return written
 
 
-def unencoded(plan: Plan, layout: Layout) -> dict[str, Iterator[pa.RecordBatch]]:
-    """By its path, what each shard holds. It is read from the runs, and only if it is asked for."""
+def unencoded(plan: Plan, layout: Layout) -> dict[str, Callable[[], Iterator[pa.RecordBatch]]]:
+    """By each shard's path, a function that reads from the runs what that shard holds."""
 
     def features(shard: shuffle.Shard) -> Iterator[pa.RecordBatch]:
         label = layout.harvest.label
@@ -70,7 +71,9 @@ def unencoded(plan: Plan, layout: Layout) -> dict[str, Iterator[pa.RecordBatch]]
             batch = shuffle.load(plan.root, portion, layout.harvest.kinds)
             yield _as_stored(plan, shuffle.in_classes(batch, label), label)
 
-    return {storage.join(plan.folder, shard.name): features(shard) for shard in layout.shards}
+    return {
+        storage.join(plan.folder, shard.name): partial(features, shard) for shard in layout.shards
+    }
 
 
 def _write(plan: Plan, task: Task) -> Written:

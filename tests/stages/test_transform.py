@@ -191,7 +191,7 @@ def test_a_sample_takes_its_share_of_every_shard(automatic, monkeypatch):
     monkeypatch.setattr(feed, "SAMPLE_RECORDS", 50)
     described = manifest.load(str(automatic))
     schema = feed.schema(described, automatic=True)
-    batches = feed.Train(str(automatic), described, schema, {}).sample()
+    batches = feed.Reader(str(automatic), described, schema, {}).sample()
     shards = described.splits["train"].shards
     assert [len(batch) for batch in batches] == [-(-shard.num_records // 4) for shard in shards]
 
@@ -203,7 +203,7 @@ def test_the_runs_feed_exactly_what_the_shards_hold(tmp_path, monkeypatch):
         schema = feed.schema(described, automatic=False)
         assert unencoded.keys() >= {shard.path for shard in described.splits["train"].shards}
         for source in unencoded, {}:
-            batches = feed.Train(root, described, schema, source).everything()
+            batches = feed.Reader(root, described, schema, source).everything("train")
             fed.append([row for batch in batches for row in batch.to_pylist()])
         raise Failure("compared")
 
@@ -301,6 +301,25 @@ def test_a_program_that_calls_python_even_in_a_loop_is_refused(inputs, tmp_path)
     )
     with pytest.raises(Failure, match=r"calls Python through tf\.py_function"):
         build(inputs, tmp_path / "data", transform=str(program))
+    assert not (tmp_path / "data/manifest.json").exists()
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_one_record_that_a_program_refuses_stops_the_run_before_training(tmp_path, split):
+    program = tmp_path / "mine.py"
+    program.write_text(
+        "import tensorflow as tf\n"
+        "def preprocessing_fn(inputs):\n"
+        "    return {'year': tf.strings.to_number(tf.strings.substr(inputs['date'], 0, 4))}\n"
+    )
+    rows = {
+        name: [{"id": f"{name}{n}", "date": "2020-01-01", "y": n % 2} for n in range(50)]
+        for name in ("train", "test")
+    }
+    rows[split][7]["date"] = "n/a"  # In neither case is it in the first batch.
+    inputs = [f"{n}={trained.write_rows(tmp_path / f'{n}.jsonl', rows[n])}" for n in rows]
+    with pytest.raises(Failure, match=f"record of the {split} split.* convert string: n/a"):
+        trained.dataset(inputs, tmp_path / "data", label="y", transform=str(program), num_shards=9)
     assert not (tmp_path / "data/manifest.json").exists()
 
 

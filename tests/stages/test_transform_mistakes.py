@@ -10,6 +10,7 @@ from pipeline.stages.transform import mistakes
     ("line", "ending"),
     [
         ("from beside import f", "install the module wherever the job runs."),
+        ("open(__file__ + '.txt')", "whole path, or install the module wherever the job runs."),
         ("x = y", "at line 1: NameError: name 'y' is not defined"),
         ("raise TypeError('Failed to convert a RaggedTensor')", "makes it dense."),
     ],

@@ -88,12 +88,12 @@ def test_regression_answers_in_the_labels_own_unit_behind_a_users_transform(publ
     assert printed.stderr == b""
 
 
-def test_a_users_transform_may_use_tensorflow_text(tmp_path):
+def test_a_users_transform_may_use_tensorflow_text_and_need_every_value(tmp_path):
     program, job = tmp_path / "words.py", tmp_path / "job"
     program.write_text(
-        "import tensorflow_text as text\n"
+        "import tensorflow as tf, tensorflow_text as text\n"
         "def preprocessing_fn(inputs):\n"
-        "    return {'word': text.case_fold_utf8(inputs['word'])}\n"
+        "    return {'word': text.case_fold_utf8(tf.squeeze(inputs['word'].to_tensor(), 1))}\n"
     )
     rows = [{"id": n, "word": ["Yes", "No"][n % 2], "kind": "yn"[n % 2]} for n in range(200)]
     source = trained.write_rows(tmp_path / "rows.jsonl", rows)

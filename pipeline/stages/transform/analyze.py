@@ -1,10 +1,10 @@
-"""Runs tensorflow-transform's Beam graph on the Arrow stream at standard input."""
+"""Runs tensorflow-transform's Beam graph on the first Arrow stream at standard input."""
 
 import functools
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import apache_beam as beam
@@ -26,6 +26,8 @@ from pipeline.stages.transform import PROGRAM_FILE, RESULT_FOLDER, automatic, mi
 MAX_NUMBERS = 100_000
 """In one record of a sparse output. A model takes them as a dense row."""
 
+Apply = Callable[[pa.RecordBatch], dict[str, object]]
+
 
 def analyze(work: Path) -> None:
     described = manifest.load(str(work))
@@ -38,11 +40,16 @@ def analyze(work: Path) -> None:
             hidden = transformed.withheld(described)
             usable, unread = program.usable_outputs(function, adapter.TypeSpecs(), hidden)
             _run(function, config, work)
-            outputs = _describe(result, adapter, usable, unread)
+            apply = _load(result, adapter, unread)
+            outputs = _describe(result, apply, usable)
+        for split in described.splits:  # A record that it refuses would end a paid training job.
+            with mistakes.explained(source, [], on=f" on a record of the {split} split"):
+                for batch in pa.ipc.open_stream(sys.stdin.buffer):
+                    apply(batch)
     else:
         _take_shortcuts()
         _run(functools.partial(automatic.preprocess, described.features), config, work)
-        outputs, unread = _describe(result, adapter, None, []), []
+        outputs, unread = _describe(result, _load(result, adapter, []), None), []
     transformed.save(str(result), config.arrow_schema.names, unread, outputs)
 
 
@@ -69,18 +76,24 @@ def _as_ragged_tensors(schema: pa.Schema) -> TensorAdapterConfig:
     return TensorAdapterConfig(schema, representations)
 
 
-def _describe(
-    result: Path, adapter: TensorAdapter, usable: dict[str, bool] | None, unread: list[str]
-) -> dict[str, Output]:
-    """Tries the saved graph as prediction will call it, without the `unread` features."""
-    batch = _first_batch()
-    blanked = [
-        pa.nulls(len(batch), field.type) if field.name in unread else batch[field.name]
-        for field in batch.schema
-    ]
-    inputs = adapter.ToBatchTensors(pa.record_batch(blanked, schema=batch.schema))
+def _load(result: Path, adapter: TensorAdapter, unread: list[str]) -> Apply:
+    """The saved graph, called as a model will call it: without the `unread` features."""
     saved = tf.saved_model.load(str(result / transformed.GRAPH))
-    tensors = saved.transform_fn(inputs)
+
+    def apply(batch: pa.RecordBatch) -> dict[str, object]:
+        blanked = [
+            pa.nulls(len(batch), field.type) if field.name in unread else batch[field.name]
+            for field in batch.schema
+        ]
+        inputs = adapter.ToBatchTensors(pa.record_batch(blanked, schema=batch.schema))
+        return saved.transform_fn(inputs)
+
+    return apply
+
+
+def _describe(result: Path, apply: Apply, usable: dict[str, bool] | None) -> dict[str, Output]:
+    batch = _first_batch()
+    tensors = apply(batch)
     domains = tft.TFTransformOutput(str(result)).transformed_domains()
     return {
         name: _output(name, tensors[name], holds_ids, domains, len(batch))

@@ -1,8 +1,8 @@
-"""Feeds the train split to the transform, as a list of values for each record and feature."""
+"""Feeds records to the transform, as a list of values for each record and feature."""
 
 import math
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,8 +34,8 @@ SAMPLE_SHARDS = 64
 
 _TYPES = {"int": pa.int64(), "float": pa.float32()}
 
-Unencoded = Mapping[str, Iterable[pa.RecordBatch]]
-"""By the path of each shard that this run wrote, the rows that it was made of."""
+Unencoded = Mapping[str, Callable[[], Iterator[pa.RecordBatch]]]
+"""By the path of each shard that this run wrote, what reads the rows that it was made of."""
 
 
 def fit(
@@ -43,15 +43,19 @@ def fit(
 ) -> None:
     """Writes the fitted transform to `folder`. With no `program`, it is the automatic one."""
     columns = schema(manifest, automatic=program is None)
-    train = Train(root, manifest, columns, unencoded)
-    batches = train.sample() if program is None else train.everything()
+    reader = Reader(root, manifest, columns, unencoded)
+    # A user's function is fitted on the train split, and then tried on every record.
+    splits = ["train", *manifest.splits]
+    streams = [reader.sample()] if program is None else map(reader.everything, splits)
     with tempfile.TemporaryDirectory(prefix="shardmill-transform-") as name:
         work = Path(name)
         (work / FILE_NAME).write_bytes(json_file.encode(manifest))
         if program is not None:
             (work / PROGRAM_FILE).write_text(program, encoding="utf-8")
-        with process.analyzing(name) as pipe, pa.ipc.new_stream(pipe, columns) as stream:
-            list(map_ahead(stream.write_batch, batches, BATCHES_AHEAD, threads=1))
+        with process.analyzing(name) as pipe:
+            for batches in streams:
+                with pa.ipc.new_stream(pipe, columns) as stream:
+                    list(map_ahead(stream.write_batch, batches, BATCHES_AHEAD, threads=1))
         storage.copy_tree(str(work / RESULT_FOLDER), folder)
 
 
@@ -77,20 +81,20 @@ def schema(manifest: Manifest, *, automatic: bool) -> pa.Schema:
 
 
 @dataclass(frozen=True)
-class Train:
-    """The train split, as batches of `schema`."""
+class Reader:
+    """A dataset's records, as batches of `schema`."""
 
     root: str
     manifest: Manifest
     schema: pa.Schema
     unencoded: Unencoded
 
-    def everything(self) -> Iterator[pa.RecordBatch]:
-        for shard in self.manifest.splits["train"].shards:
+    def everything(self, split: str) -> Iterator[pa.RecordBatch]:
+        for shard in self.manifest.splits[split].shards:
             yield from self._head(shard, shard.num_records)
 
     def sample(self) -> Iterator[pa.RecordBatch]:
-        """The start of each shard, in proportion to its size: uniform, as they are shuffled."""
+        """The start of each train shard, in proportion. That is uniform, as they are shuffled."""
         shards = self.manifest.splits["train"].shards
         shards = shards[:: math.ceil(len(shards) / SAMPLE_SHARDS)]
         total = sum(shard.num_records for shard in shards)
@@ -117,7 +121,7 @@ class Train:
         if limit < shard.num_records or shard.path not in self.unencoded:
             yield from self._decoded(shard, limit, most, size)
             return
-        for rows in self.unencoded[shard.path]:
+        for rows in self.unencoded[shard.path]():
             step = min(most, len(rows) * size // max(rows.nbytes, 1)) or 1
             for start in range(0, len(rows), step):
                 yield self._as_lists(rows.slice(start, step))

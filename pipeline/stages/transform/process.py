@@ -1,6 +1,6 @@
 """The process that runs tensorflow-transform. It loads for seconds, so it can be started early.
 
-It reads the name of a work folder and then an Arrow stream, and answers with why it failed or null.
+It reads the name of a work folder and then Arrow streams, and answers with why it failed or null.
 """
 
 import json
