@@ -68,5 +68,5 @@ def main() -> None:
     atexit.register(gc.freeze)
     with exit_on_failure():
         if sys.argv[1:2] == ["preprocess"] and _RUNS_NO_GRAPH.isdisjoint(sys.argv):
-            host.start_early()
+            host.start_early(sys.argv)
         shardmill(prog_name="shardmill")

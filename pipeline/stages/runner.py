@@ -57,7 +57,7 @@ class Runner:
             with pkgutil.resolve_name(context)():
                 yield
         else:
-            modules += ("pipeline.dataset.storage.gcs",) * self._is_remote
+            modules += (host.BUCKETS,) * self._is_remote
             with closing(early or Host()) as self._host:
                 self._host.prepare(modules, context, count)
                 yield

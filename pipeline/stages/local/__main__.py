@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 
@@ -17,8 +17,8 @@ from pipeline.errors import Failure
 from pipeline.stages import quick_start
 
 
-def serve(launcher: Connection, folder: str) -> None:
-    loading = _in_background(_load_beam)  # Meanwhile, the context can start its own loading.
+def serve(launcher: Connection, folder: str, *early: str) -> None:
+    loading = _in_background(lambda: _load(early))  # Meanwhile, the context can start loading too.
     modules, context, num_workers = launcher.recv()
     with pkgutil.resolve_name(context)():
         loading.join()
@@ -37,9 +37,11 @@ def serve(launcher: Connection, folder: str) -> None:
                 launcher.send(outcome.recv())
 
 
-def _load_beam() -> None:
+def _load(modules: Sequence[str]) -> None:
     with quick_start.importing("requests"):
         importlib.import_module("pipeline.stages.local.workers")
+    for module in modules:
+        importlib.import_module(module)
 
 
 def _in_background(call: Callable[[], object]) -> threading.Thread:
@@ -62,7 +64,7 @@ def _error_of(call: Callable[..., object], *arguments: object) -> Exception | No
 
 try:
     with suppress(EOFError, ConnectionError):  # The launcher has no work for us, or has died.
-        serve(Connection(0), sys.argv[1])
+        serve(Connection(0), *sys.argv[1:])
 except Exception:
     traceback.print_exc()
 finally:

@@ -8,9 +8,13 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 
 from pipeline.errors import Failure
+
+BUCKETS = "pipeline.dataset.storage.gcs"
+"""The module for gs://, which is slow to import."""
 
 _TUNING = {
     # The workers already fill the cores, so libraries must not start threads of their own.
@@ -35,13 +39,14 @@ class Host:
     Its sockets and temporary files are in one private folder, which either end's death removes.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *modules: str) -> None:
+        """`modules` are imported next, without waiting for `prepare`."""
         is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_SOCKET_FOLDER
         self._folder = tempfile.mkdtemp(prefix="mill", dir=None if is_short else "/tmp")
         self._connection, theirs = multiprocessing.Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __package__, self._folder],
+                [sys.executable, "-P", "-m", __package__, self._folder, *modules],
                 stdin=theirs.fileno(),
                 start_new_session=True,
                 env=_TUNING | os.environ | {"TMPDIR": self._folder},
@@ -75,9 +80,9 @@ class Host:
 _early: list[Host] = []
 
 
-def start_early() -> None:
+def start_early(args: Sequence[str]) -> None:
     """For a command that is likely to run a graph, before it has even read its flags."""
-    _early.append(host := Host())
+    _early.append(host := Host(BUCKETS) if any("gs://" in arg for arg in args) else Host())
     atexit.register(host.close)
 
 
