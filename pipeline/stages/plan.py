@@ -43,7 +43,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     has_only_additions: bool
     """The units hold only added inputs. The others are on standby, in case of a reshuffle."""
     num_appended: int
-    """The previous version's records that were added since it was last shuffled as a whole."""
+    """Records added since the last shuffle of the whole, with any that --max_classes left out."""
 
     def path(self, *parts: str) -> str:
         return storage.join(self.root, *parts)
